@@ -1,0 +1,39 @@
+"""Eight real models, each with real samples for tuning and others for judging."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import BUILD
+
+Feed = dict[str, np.ndarray]
+
+NAMES = ("minilm", "distilbert", "resnet50", "vit", "whisper", "ocr-rec", "ocr-det", "magika")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where one model of the corpus and its samples lie."""
+
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return BUILD / "corpus" / self.name
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.onnx"
+
+    @property
+    def tuning(self) -> Path:
+        return self.folder / "tuning"
+
+    @property
+    def fresh(self) -> Path:
+        return self.folder / "fresh"
+
+
+def read_feeds(folder: Path) -> list[Feed]:
+    return [dict(np.load(path)) for path in sorted(folder.glob("*.npz"))]
