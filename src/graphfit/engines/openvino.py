@@ -1,0 +1,101 @@
+"""OpenVINO."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+
+from graphfit.engines import cpu
+from graphfit.engines.contract import Call, Feed, Kernel, Settings
+
+_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+_CAPABILITIES = {"FP32": "float32", "BF16": "bfloat16", "FP16": "float16", "INT8": "int8"}
+
+# The public `infer` spends longer on converting its arguments than a small model takes to run.
+_infer = openvino.InferRequest.__mro__[1].infer  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _core() -> openvino.Core:
+    return openvino.Core()
+
+
+def version() -> str:
+    return openvino.__version__.partition("-")[0]
+
+
+def precisions(device: str) -> tuple[str, ...]:
+    if cpu.instruction_cap():
+        return ("float32", "int8")  # The capabilities below ignore the cap.
+    reported = _core().get_property(device.upper(), "OPTIMIZATION_CAPABILITIES")
+    return tuple(precision for key, precision in _CAPABILITIES.items() if key in reported)
+
+
+def configuration(settings: Settings) -> dict[str, str]:
+    """Every default that would lower the precision unasked is stated here."""
+    return {
+        "INFERENCE_PRECISION_HINT": _HINTS[settings.precision],
+        "KV_CACHE_PRECISION": _HINTS[settings.precision],
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "INFERENCE_NUM_THREADS": str(settings.threads),
+        "PERFORMANCE_HINT": "LATENCY",
+        **settings.options,
+    }
+
+
+def _tensor(array: np.ndarray) -> openvino.Tensor:
+    flags = array.flags
+    # OpenVINO shares only writable, contiguous memory, and takes a scalar for a vector if it does.
+    if flags.c_contiguous and flags.writeable and array.ndim:
+        return openvino.Tensor(array, True)
+    return openvino.Tensor(np.array(array, order="C"))
+
+
+class _Compiled:
+    def __init__(self, path: Path, outputs: Sequence[str], device: str, config: dict[str, str]) -> None:
+        self.model = _core().compile_model(path, device.upper(), config)
+        self._outputs = outputs
+        self._inputs = {name: i for i, port in enumerate(self.model.inputs) for name in port.get_names()}
+
+    def caller(self, borrowed: Set[str] = frozenset()) -> Call:
+        return self.bind(self.model.create_infer_request(), borrowed)
+
+    def bind(self, request: openvino.InferRequest, borrowed: Set[str] = frozenset()) -> Call:
+        inputs, output = self._inputs, request.get_output_tensor
+        lent = list(enumerate(name in borrowed for name in self._outputs))
+
+        def call(feed: Feed) -> list[Any]:
+            # Each call sets every input anew, so the request never writes into an earlier caller's array.
+            _infer(request, {inputs[k]: _tensor(v) for k, v in feed.items() if k in inputs}, True, False)
+            return [output(i).data if is_lent else output(i).data.copy() for i, is_lent in lent]
+
+        return call
+
+
+def compile_model(path: Path, outputs: Sequence[str], settings: Settings) -> _Compiled:
+    return _Compiled(path, outputs, settings.device, configuration(settings))
+
+
+def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kernel]:
+    compiled = _Compiled(path, [], settings.device, configuration(settings) | {"PERF_COUNT": "YES"})
+    request = compiled.model.create_infer_request()
+    call = compiled.bind(request)
+
+    def totals_after(runs: int) -> dict[str, float]:
+        for feed in feeds:
+            call(feed)
+        # The counters hold a mean over all runs so far.
+        return {i.node_name: i.real_time.total_seconds() * runs for i in request.get_profiling_info()}
+
+    cold, both = totals_after(len(feeds)), defaultdict(float, totals_after(2 * len(feeds)))
+    kernels = []
+    for op in compiled.model.get_runtime_model().get_ordered_ops():
+        name, info = op.get_friendly_name(), op.get_rt_info()
+        seconds = max(0.0, both[name] - cold.get(name, 0.0)) / len(feeds)
+        label = f"{name},{info['originalLayersNames'].astype(str)}"
+        kernels.append(Kernel(label, f"{info['layerType'].astype(str)}:{info['primitiveType'].astype(str)}", seconds))
+    return kernels

@@ -1,0 +1,1 @@
+"""Timing, error metrics, and the worker process in which candidates run."""

@@ -1,0 +1,80 @@
+"""Run the stages of one route."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from graphfit.engines.contract import Call, Compiled, Feed, Settings, engine
+from graphfit.errors import EngineError, first_line
+from graphfit.plan.schema import Route, Stage
+
+
+def settings_of(stage: Stage, threads: int | None = None, shares_cores: bool = False) -> Settings:
+    device = stage.target.partition(":")[2]
+    return Settings(device, stage.precision, threads or stage.threads, stage.options, shares_cores)
+
+
+def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bool) -> Compiled:
+    if stage.file is None:
+        raise EngineError(f"This graphfit has no host step named {stage.step!r}. Upgrade graphfit.")
+    runtime = engine(stage.target.partition(":")[0])
+    settings = settings_of(stage, min(stage.threads, max_threads), shares_cores)
+    try:
+        return runtime.compile_model(folder / stage.file, stage.outputs, settings)
+    except Exception as error:  # The engines' exceptions share no base class.
+        raise EngineError(f"{stage.target} could not compile the model: {first_line(error)}") from error
+
+
+def chain(stages: Sequence[Stage], calls: Sequence[Call], outputs: Sequence[str]) -> Call:
+    """One call through all stages, which lets go of each value after its last reader."""
+    last_reader = {name: index for index, stage in enumerate(stages) for name in stage.inputs}
+    steps = [
+        (call, stage.inputs, stage.outputs, [n for n in stage.inputs if last_reader[n] == i and n not in outputs])
+        for i, (stage, call) in enumerate(zip(stages, calls, strict=True))
+    ]
+
+    def run(feed: Feed) -> list[Any]:
+        values = dict(feed)
+        for call, reads, writes, spent in steps:
+            # An optional input that was not fed is absent, and the stage uses its default.
+            values.update(zip(writes, call({n: values[n] for n in reads if n in values}), strict=True))
+            for name in spent:
+                values.pop(name, None)
+        return [values[name] for name in outputs]
+
+    return run
+
+
+class Executor:
+    """A compiled route. Any number of threads may call it at once."""
+
+    def __init__(
+        self, route: Route, folder: Path, inputs: Sequence[str], outputs: Sequence[str], max_threads: int
+    ) -> None:
+        self._stages, self._inputs, self._outputs = route.stages, list(inputs), list(outputs)
+        shares_cores = len(route.stages) > 1
+        self._compiled = [compile_stage(stage, folder, max_threads, shares_cores) for stage in route.stages]
+        self._idle = [self._new_caller()]
+
+    def _new_caller(self) -> Call:
+        # Values that only later stages read stay in the engines' own buffers, which each call reuses.
+        calls = [
+            compiled.caller(set(stage.outputs).difference(self._outputs))
+            for stage, compiled in zip(self._stages, self._compiled, strict=True)
+        ]
+        first = self._stages[0]
+        if len(calls) == 1 and first.outputs == self._outputs and set(first.inputs) >= set(self._inputs):
+            return calls[0]
+        return chain(self._stages, calls, self._outputs)
+
+    def __call__(self, feed: Feed) -> list[Any]:
+        try:
+            call = self._idle.pop()
+        except IndexError:
+            call = self._new_caller()
+        try:
+            outputs = call(feed)
+        except Exception as error:
+            raise EngineError(f"The model failed on this input: {first_line(error)}") from error
+        self._idle.append(call)
+        return outputs

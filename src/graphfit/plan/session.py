@@ -1,0 +1,118 @@
+"""Run a plan, with the interface of `onnxruntime.InferenceSession`."""
+
+import os
+import threading
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from graphfit.engines import cpu
+from graphfit.engines.contract import Feed
+from graphfit.errors import InputError
+from graphfit.plan.executor import Executor
+from graphfit.plan.feeds import feed_fault, shape_fits
+from graphfit.plan.folder import Plan
+from graphfit.plan.machine import choose_variant
+from graphfit.plan.schema import Guard, Port
+
+_REMEMBERED_SIGNATURES = 4096
+_max = np.maximum.reduce
+
+
+def _admits_shapes(guard: Guard, feed: Feed) -> bool:
+    return feed.keys().isdisjoint(guard.unfed) and all(
+        shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items()
+    )
+
+
+def fits_int32(array: np.ndarray) -> bool:
+    # Read as unsigned, negative numbers are huge, so one pass settles the usual case.
+    return bool(_max(array.view(np.uint64), None, initial=0) < 2**31 or -(2**31) <= array.min() <= array.max() < 2**31)
+
+
+class Session:
+    """Safe to call from several threads. It never writes to an array that was passed in or handed back."""
+
+    def __init__(self, plan: Plan, threads: int | None = None) -> None:
+        self.plan = plan
+        self.variant = choose_variant(plan.manifest.variants)
+        self._max_threads = min(threads or cpu.usable_threads(), cpu.usable_threads())
+        self._output_index = {port.name: i for i, port in enumerate(plan.manifest.outputs)}
+        self._routes_for: dict[tuple[Any, ...], list[tuple[int, list[str]]]] = {}
+        self._executors: dict[int, Executor] = {}
+        self._compiling = threading.Lock()
+        self._executor(0)
+
+    def get_inputs(self) -> list[Port]:
+        return [port for port in self.plan.manifest.inputs if not port.optional]
+
+    def get_overridable_initializers(self) -> list[Port]:
+        return [port for port in self.plan.manifest.inputs if port.optional]
+
+    def get_outputs(self) -> list[Port]:
+        return list(self.plan.manifest.outputs)
+
+    def get_modelmeta(self) -> SimpleNamespace:
+        return SimpleNamespace(custom_metadata_map=dict(self.plan.manifest.metadata))
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Feed, run_options: Any = None) -> list[Any]:
+        """The named outputs, or all of them for None. `run_options` is accepted and has no effect."""
+        try:
+            routes = self._routes_for[tuple([(k, v.dtype, v.shape) for k, v in input_feed.items()])]
+        except (KeyError, AttributeError):
+            input_feed, routes = self._examine(input_feed)
+        for index, narrowed in routes:
+            if not narrowed or all([fits_int32(input_feed[name]) for name in narrowed]):
+                outputs = (self._executors.get(index) or self._executor(index))(input_feed)
+                return self._select(outputs, output_names) if output_names else outputs
+        raise InputError(
+            "This plan has no route for this feed, because the general one was left out to meet --max-size. "
+            "Tune with samples like this feed, or with a larger --max-size."
+        )
+
+    def _examine(self, feed: Feed) -> tuple[Feed, list[tuple[int, list[str]]]]:
+        """Check a feed of a new kind, and find the routes that its names and shapes allow."""
+        ports, feed = self.plan.manifest.inputs, dict(feed)
+        for port in ports:
+            if port.dtype and port.name in feed and not isinstance(feed[port.name], np.ndarray):
+                try:
+                    feed[port.name] = np.array(feed[port.name], port.dtype)
+                except (TypeError, ValueError) as error:
+                    raise InputError(f"Wrong feed: the input {port.name!r} is no {port.dtype} array.") from error
+        if fault := feed_fault(feed, ports):
+            raise InputError(f"Wrong feed: {fault}.")
+        guards = enumerate(route.guard for route in self.variant.routes)
+        routes = [(index, guard.int32) for index, guard in guards if _admits_shapes(guard, feed)]
+        if all(isinstance(value, np.ndarray) for value in feed.values()):
+            if len(self._routes_for) >= _REMEMBERED_SIGNATURES:
+                self._routes_for.clear()
+            self._routes_for[tuple((k, v.dtype, v.shape) for k, v in feed.items())] = routes
+        return feed, routes
+
+    def _executor(self, index: int) -> Executor:
+        """Routes after the first are compiled when a feed first needs them."""
+        with self._compiling:
+            if index not in self._executors:
+                route, manifest = self.variant.routes[index], self.plan.manifest
+                for file in {stage.file for stage in route.stages if stage.file}:
+                    self.plan.require_intact(file)
+                inputs = [port.name for port in manifest.inputs if port.name not in route.guard.unfed]
+                outputs = [port.name for port in manifest.outputs]
+                self._executors[index] = Executor(route, self.plan.folder, inputs, outputs, self._max_threads)
+            return self._executors[index]
+
+    def _select(self, outputs: list[Any], names: Sequence[str]) -> list[Any]:
+        try:
+            return [outputs[self._output_index[name]] for name in names]
+        except KeyError as error:
+            known = ", ".join(map(repr, self._output_index))
+            raise InputError(f"The model has no output {error}. It has {known}.") from None
+
+
+def load(plan: Plan | str | os.PathLike[str], threads: int | None = None) -> Session:
+    """Open a plan for running. `threads` caps the number that it was tuned with."""
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}.")
+    return Session(plan if isinstance(plan, Plan) else Plan.open(plan), threads)
