@@ -1,0 +1,114 @@
+"""The dialect of ONNX models."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfit.formats.onnx import execute, kernels, write
+from graphfit.formats.onnx.call import Call
+from graphfit.formats.onnx.infer import Inference, constant_tensor, schema_of
+from graphfit.graph import dims, kinds, walk
+from graphfit.graph.dialect import Dialect, Runner
+from graphfit.graph.facts import Fact, Facts
+
+# Before this, ops broadcast by other rules, and ONNX Runtime cannot check a result.
+_OLDEST_OPSET = 7
+
+
+class OnnxDialect(Dialect):
+    name = "onnx"
+    suffix = ".onnx"
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._opsets = model.opset_imports
+        self.opset = self._opsets.get("", 0)
+        self._inference = Inference(self._opsets)
+        self._nodes = execute.NodeRunner(self._opsets)
+
+    def kind(self, node: ir.Node) -> str:
+        if node.domain or (self.opset < _OLDEST_OPSET and node.op_type not in ("Constant", "Identity")):
+            return ""
+        # In a function, an attribute may stand for whatever each call passes.
+        if self._model.functions and any(a.is_ref() for a in node.attributes.data.values()):
+            return ""
+        return node.op_type
+
+    def is_pure(self, node: ir.Node) -> bool:
+        if node.op_type in kinds.RANDOM or self._schema(node) is None:
+            return False
+        if node.op_type == "Dropout":
+            return self.opset >= _OLDEST_OPSET and (len(node.inputs) < 3 or node.inputs[2] is None)
+        return all(self.is_pure(inner) for graph in walk.subgraphs(node) for inner in graph)
+
+    def infer(self, node: ir.Node, facts: Facts) -> Sequence[Fact]:
+        return self._inference.infer(self.kind(node), node, facts)
+
+    def infer_shapes(self, model: ir.Model) -> Facts:
+        return super().infer_shapes(model) if model is self._model else OnnxDialect(model).infer_shapes(model)
+
+    def constant_of(self, node: ir.Node) -> ir.TensorProtocol | None:
+        return constant_tensor(node) if self.kind(node) == "Constant" else None
+
+    def evaluate(self, node: ir.Node, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray] | None:
+        kind = self.kind(node)
+        if any(array is not None and array.dtype.kind in "OSU" for array in inputs):
+            return None
+        if kind in kernels.KERNELS:
+            call = Call(
+                node, [a if a is None else Fact(ir.DataType.from_numpy(a.dtype), a.shape, a) for a in inputs]
+            )
+            for result in self._inference.describe(kind, call):
+                array = kernels.compute(kind, call, result) if dims.is_static(result.shape) else None
+                if array is not None:
+                    return [array]
+        return self._nodes.run(node, inputs)
+
+    def argument_index(self, kind: str, name: str) -> int | None:
+        return _input_indices(kind, self.opset).get(name)
+
+    def supports(self, kind: str, dtype: ir.DataType | None = None) -> bool:
+        schema = schema_of("", kind, self.opset)
+        if schema is None or schema.deprecated:
+            return False
+        return dtype is None or f"tensor({dtype.name.lower()})" in schema.inputs[0].types
+
+    def build(
+        self, kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int = 1
+    ) -> ir.Node:
+        schema = schema_of("", kind, self.opset)
+        if schema is None:
+            raise ValueError(f"opset {self.opset} has no {kind}")
+        built = [
+            value if isinstance(value, ir.Attr) else _attribute(name, schema.attributes[name].type, value)
+            for name, value in attributes.items()
+        ]
+        return ir.Node("", kind, inputs, built, num_outputs=outputs)
+
+    def serialize(self, model: ir.Model) -> bytes:
+        return write.serialize(model)
+
+    def write(self, model: ir.Model, path: Path) -> None:
+        write.write(model, path)
+
+    def runner(self, model: ir.Model) -> Runner:
+        return execute.ModelRunner(model)
+
+    def _schema(self, node: ir.Node) -> object:
+        return schema_of(node.domain, node.op_type, self._opsets.get(node.domain))
+
+
+def _attribute(name: str, schema_type: Any, value: Any) -> ir.Attr:
+    if isinstance(value, np.ndarray) and int(schema_type) == ir.AttributeType.TENSOR:
+        value = ir.Tensor(value)
+    return ir.Attr(name, ir.AttributeType(int(schema_type)), value)
+
+
+@functools.cache
+def _input_indices(kind: str, opset: int) -> dict[str, int]:
+    schema = schema_of("", kind, opset)
+    return {} if schema is None else {formal.name: index for index, formal in enumerate(schema.inputs)}

@@ -1,0 +1,94 @@
+"""Runs a model, or one node, on ONNX Runtime with its optimizations off."""
+
+import tempfile
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from graphfit.errors import EngineError, first_line
+from graphfit.formats.onnx import write
+from graphfit.formats.onnx.infer import standalone_node
+from graphfit.graph.dialect import Feed
+from graphfit.graph.identity import attributes_key
+
+# Past this, weights reach the engine in a file that it maps, instead of being copied three times.
+_MAX_IN_MEMORY_BYTES = 32 << 20
+
+
+def _session(model: bytes | Path) -> Any:
+    from graphfit.engines.ort import reference_session
+
+    try:
+        return reference_session(model)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise EngineError(first_line(error)) from error
+
+
+def _run(session: Any, feed: Feed) -> list[Any]:
+    try:
+        return session.run(None, dict(feed))
+    except Exception as error:
+        raise EngineError(first_line(error)) from error
+
+
+class ModelRunner:
+    def __init__(self, model: ir.Model) -> None:
+        tensors = model.graph.initializers.tensors()
+        if sum(t.nbytes for t in tensors if t.dtype != ir.DataType.STRING) <= _MAX_IN_MEMORY_BYTES:
+            self._session = _session(write.serialize(model))
+            return
+        self._folder = tempfile.TemporaryDirectory(prefix="graphfit-", ignore_cleanup_errors=True)
+        path = Path(self._folder.name) / "model.onnx"
+        write.write(model, path, max_file_bytes=0)
+        self._session = _session(path)
+
+    def __call__(self, feed: Feed) -> list[Any]:
+        return _run(self._session, feed)
+
+
+class NodeRunner:
+    """Keeps one session for each op, attributes and input types, so that repeated layers share it."""
+
+    def __init__(self, opsets: dict[str, int]) -> None:
+        self._opsets = opsets
+        self._sessions: dict[Hashable, Any] = {}
+
+    def run(self, node: ir.Node, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray] | None:
+        feed = {f"i{index}": array for index, array in enumerate(inputs) if array is not None}
+        if any(array.dtype.isbuiltin != 1 or array.dtype.kind not in "biuf" for array in feed.values()):
+            return None
+        types = tuple(None if array is None else (array.dtype, array.ndim) for array in inputs)
+        named = tuple(value.name != "" for value in node.outputs)
+        key = node.domain, node.op_type, attributes_key(node), types, named
+        try:
+            if key not in self._sessions:
+                self._sessions[key] = None  # Stays so if the engine has no kernel.
+                self._sessions[key] = _session(self._model(node, feed))
+            outputs = self._sessions[key] and _run(self._sessions[key], feed)
+        except EngineError:
+            return None
+        if outputs is None or not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in outputs):
+            return None
+        results = iter(outputs)
+        return [next(results) if is_named else np.empty(0) for is_named in named]
+
+    def _model(self, node: ir.Node, feed: dict[str, np.ndarray]) -> bytes:
+        helper = onnx.helper
+        proto = standalone_node(node)
+        inputs = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim
+            )
+            for name, array in feed.items()
+        ]
+        outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+        imports = [
+            helper.make_opsetid(domain, self._opsets[domain])
+            for domain in {"", node.domain} & self._opsets.keys()
+        ]
+        graph = helper.make_graph([proto], "fold", inputs, outputs)
+        return helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString()

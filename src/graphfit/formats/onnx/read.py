@@ -1,0 +1,156 @@
+"""Reads an ONNX model, and refuses a broken one with the cause."""
+
+import logging
+import mmap
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from graphfit.errors import InputError, first_line
+from graphfit.formats.onnx import weights, wire
+from graphfit.graph import walk
+
+# It warns, at length, of faults that are raised below.
+logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
+
+
+def read_onnx(source: str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model) -> ir.Model:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        with walk.collector_paused():
+            model = _read_file(path) if path is not None else _read_object(source)
+            _check_order(model)
+            _load_weights(model, weights.WeightLoader(path))
+    except InputError as error:
+        raise InputError(f"Cannot read {path or 'the model'}: {error}.") from error
+    _make_initializers_constant(model)
+    return model
+
+
+def _read_file(path: Path) -> ir.Model:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                raise InputError("the file is empty. Export or download it again")
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                proto, spans = _parse(data)
+            model = _from_proto(proto)
+            # Copied, not mapped: the caller may write a result over this file while the model is in use.
+            for index, (start, end) in spans.items():
+                value = model.graph.initializers.get(proto.graph.initializer[index].name)
+                if value is not None and value.const_value is not None:
+                    raw = np.empty(end - start, np.uint8)
+                    file.seek(start)
+                    file.readinto(raw.data)
+                    value.const_value = weights.from_bytes(value.const_value, raw)
+            return model
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Give the path of a model file") from error
+
+
+def _read_object(source: object) -> ir.Model:
+    if isinstance(source, onnx.ModelProto):
+        return _from_proto(source)
+    if isinstance(source, bytes):
+        try:
+            return _from_proto(onnx.ModelProto.FromString(source))
+        except DecodeError as error:
+            raise _not_onnx(source) from error
+    if not isinstance(source, ir.Model):
+        raise InputError(f"a {type(source).__name__} is not a model. Pass a path or an onnx.ModelProto")
+    try:
+        return source.clone()
+    except RuntimeError as error:
+        raise InputError("a node reads a value that is undefined or made later. Sort the graph") from error
+
+
+def _parse(data: mmap.mmap) -> tuple[onnx.ModelProto, dict[int, tuple[int, int]]]:
+    try:
+        skeleton, spans = wire.split_weights(data)
+        return onnx.ModelProto.FromString(skeleton), spans
+    except (ValueError, IndexError, DecodeError) as error:
+        raise _not_onnx(data[:64]) from error
+
+
+def _not_onnx(start: bytes) -> InputError:
+    if start.startswith(b"version https://git-lfs"):
+        return InputError("it is a Git LFS pointer. Run `git lfs pull`")
+    return InputError("it is not an ONNX model, or it is cut off. Export or download it again")
+
+
+def _from_proto(proto: onnx.ModelProto) -> ir.Model:
+    if not proto.graph.output or not proto.opset_import:
+        raise InputError("it is not an ONNX model with a graph, outputs and an opset. Export it again")
+    try:
+        if proto.graph.sparse_initializer:
+            original, proto = proto, onnx.ModelProto()
+            proto.CopyFrom(original)
+            proto.graph.initializer.extend(weights.densify(original.graph))
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, IndexError) as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise InputError(f"its graph is invalid or unsupported ({first_line(cause)})") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    return model
+
+
+def _check_order(model: ir.Model) -> None:
+    for graph in walk.root_graphs(model):
+        if _is_sorted(graph, set()):
+            continue
+        try:
+            graph.sort()
+        except ValueError as error:
+            raise InputError("its graph has a cycle. Export it again") from error
+        _is_sorted(graph, set())  # Looks for undefined values past the first node that was out of order.
+
+
+def _is_sorted(graph: ir.Graph, defined: set[ir.Value | None]) -> bool:
+    defined.update(graph.inputs, graph.initializers.values(), [None])
+    for node in graph:
+        for value in node.inputs:
+            if value in defined or value is None:
+                continue
+            if value.producer() is None:
+                raise InputError(
+                    f"node {node.name!r} reads {value.name!r}, which is undefined. Export it again"
+                )
+            return False
+        if not all(_is_sorted(inner, defined) for inner in walk.subgraphs(node)):
+            return False
+        defined.update(node.outputs)
+    for value in graph.outputs:
+        if value not in defined:
+            raise InputError(f"its output {value.name!r} is undefined. Export it again")
+    return True
+
+
+def _load_weights(model: ir.Model, loader: weights.WeightLoader) -> None:
+    for graph in walk.all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is None:
+                raise InputError(f"the weight {value.name!r} holds no data")
+            value.const_value = loader.load(value.const_value)
+        for node in graph:
+            attributes = node.attributes.data
+            for name, attribute in attributes.items():
+                if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
+                    attributes[name] = ir.AttrTensor(name, loader.load(attribute.value))
+
+
+def _make_initializers_constant(model: ir.Model) -> None:
+    """Before IR version 4, every initializer had to be listed as an input, and none could be overridden."""
+    if model.ir_version < 4:
+        model.ir_version = 4
+        for graph in walk.all_graphs(model):
+            for value in [value for value in graph.inputs if value.is_initializer()]:
+                graph.inputs.remove(value)
+                if value.const_value is not None:
+                    value.shape = ir.Shape(value.const_value.shape.numpy())

@@ -1,0 +1,111 @@
+"""Writes an ONNX model, streaming each weight straight from its array."""
+
+import copy
+from pathlib import Path
+from typing import IO, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from graphfit.errors import InputError
+from graphfit.files import replacing
+from graphfit.formats.onnx import wire
+from graphfit.graph import walk
+
+MAX_FILE_BYTES = 2**31 - 1  # Protobuf's limit.
+_PAGE_BYTES = 4096  # Runtimes map external weights instead of copying them if they are aligned.
+
+Chunks: TypeAlias = list[bytes | ir.TensorProtocol]
+
+
+def serialize(model: ir.Model) -> bytes:
+    chunks = _inline_chunks(*_skeleton(model))
+    if _size(chunks) > MAX_FILE_BYTES:
+        raise InputError("The model is over 2 GB, and cannot be held in one ONNX file. Save it to a path.")
+    return b"".join(map(_buffer, chunks))
+
+
+def write(model: ir.Model, path: Path, max_file_bytes: int = MAX_FILE_BYTES) -> None:
+    """Write one file, or past `max_file_bytes` a second one for the weights, named `<path>.data`."""
+    proto, large = _skeleton(model)
+    chunks = _inline_chunks(proto, large)
+    with replacing(path) as scratch:
+        if _size(chunks) <= max_file_bytes or not large:
+            with scratch.open("wb") as file:
+                file.writelines(map(_buffer, chunks))
+            return
+        location = path.name + ".data"
+        with replacing(path.with_name(location)) as data_scratch, data_scratch.open("wb") as data:
+            proto.graph.initializer.extend(_write_external(*item, data, location) for item in large.items())
+            scratch.write_bytes(proto.SerializeToString())
+
+
+def _skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
+    """The model without the large initializers of its main graph, and those."""
+    graph = model.graph
+    large, small = {}, []
+    for name, value in graph.initializers.items():
+        tensor = value.const_value
+        if tensor is not None and tensor.dtype != ir.DataType.STRING and tensor.nbytes > wire.LARGE_BYTES:
+            large[name] = tensor
+        else:
+            small.append(value)
+    view = ir.GraphView(
+        graph.inputs,
+        graph.outputs,
+        nodes=graph,
+        initializers=small,
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name or "main",
+        metadata_props=graph.metadata_props,
+    )
+    shell = copy.copy(model)
+    shell.graph = view  # type: ignore[assignment]
+    with walk.collector_paused():
+        return ir.serde.serialize_model(shell), large
+
+
+def _inline_chunks(proto: onnx.ModelProto, large: dict[str, ir.TensorProtocol]) -> Chunks:
+    graph: Chunks = [proto.graph.SerializeToString()]
+    for name, tensor in large.items():
+        head = _description(name, tensor).SerializeToString() + wire.header(
+            wire.TENSOR_RAW_DATA, tensor.nbytes
+        )
+        graph += [wire.header(wire.GRAPH_INITIALIZER, len(head) + tensor.nbytes) + head, tensor]
+    rest = onnx.ModelProto(
+        **{field.name: value for field, value in proto.ListFields() if field.name != "graph"}
+    )
+    return [rest.SerializeToString(), wire.header(wire.MODEL_GRAPH, _size(graph)), *graph]
+
+
+def _write_external(name: str, tensor: ir.TensorProtocol, data: IO[bytes], location: str) -> onnx.TensorProto:
+    data.write(bytes(-data.tell() % _PAGE_BYTES))
+    proto = _description(name, tensor)
+    proto.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": data.tell(), "length": tensor.nbytes}.items():
+        proto.external_data.add(key=key, value=str(value))
+    data.write(_buffer(tensor))
+    return proto
+
+
+def _description(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    proto = onnx.TensorProto(name=name, data_type=tensor.dtype.value, dims=tensor.shape.numpy())
+    if tensor.doc_string:
+        proto.doc_string = tensor.doc_string
+    for key, value in tensor.metadata_props.items():
+        proto.metadata_props.add(key=key, value=value)
+    return proto
+
+
+def _size(chunks: Chunks) -> int:
+    return sum(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes for chunk in chunks)
+
+
+def _buffer(chunk: bytes | ir.TensorProtocol) -> bytes | memoryview:
+    if isinstance(chunk, bytes):
+        return chunk
+    if chunk.dtype.bitwidth < 8:
+        return chunk.tobytes()
+    return np.ascontiguousarray(chunk.numpy()).reshape(-1).view(np.uint8).data

@@ -1,0 +1,87 @@
+"""What general code may ask about the ops of a model format."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfit.graph import walk
+from graphfit.graph.facts import Fact, Facts
+
+Feed: TypeAlias = Mapping[str, Any]
+Runner: TypeAlias = Callable[[Feed], list[Any]]
+
+
+class Dialect(abc.ABC):
+    """The meaning of one model's ops. The shared vocabulary of op kinds and attributes is that of ONNX."""
+
+    name: str
+    suffix: str
+    opset: int  # The ONNX opset whose meaning the kinds have.
+
+    @abc.abstractmethod
+    def kind(self, node: ir.Node) -> str:
+        """The op's name in the shared vocabulary, or "" for an op that no rule may reason about."""
+
+    @abc.abstractmethod
+    def is_pure(self, node: ir.Node) -> bool:
+        """Whether equal inputs are certain to give equal outputs. False for random and unknown ops."""
+
+    @abc.abstractmethod
+    def infer(self, node: ir.Node, facts: Facts) -> Sequence[Fact]:
+        """A fact for each leading output of `node`. Also infers the node's subgraphs."""
+
+    @abc.abstractmethod
+    def constant_of(self, node: ir.Node) -> ir.TensorProtocol | None:
+        """The tensor that `node` gives, if it does nothing but hold one."""
+
+    @abc.abstractmethod
+    def evaluate(self, node: ir.Node, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray] | None:
+        """The outputs of `node` for these inputs, or None where nothing here can compute them."""
+
+    @abc.abstractmethod
+    def argument_index(self, kind: str, name: str) -> int | None:
+        """The input that carries the argument `name` (such as "axes"), or None if it is an attribute."""
+
+    @abc.abstractmethod
+    def supports(self, kind: str, dtype: ir.DataType | None = None) -> bool:
+        """Whether a node of this kind may be added to the model, and runs with a first input of `dtype`."""
+
+    @abc.abstractmethod
+    def build(
+        self, kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int = 1
+    ) -> ir.Node:
+        """A node that belongs to no graph yet."""
+
+    @abc.abstractmethod
+    def serialize(self, model: ir.Model) -> bytes:
+        """The model as the contents of one file."""
+
+    @abc.abstractmethod
+    def write(self, model: ir.Model, path: Path) -> None:
+        """Write the model, so that `path` holds either all of it or what it held before."""
+
+    @abc.abstractmethod
+    def runner(self, model: ir.Model) -> Runner:
+        """The model as it is now, unoptimized on its reference engine. Failures raise EngineError."""
+
+    def infer_shapes(self, model: ir.Model) -> Facts:
+        """Set the type and shape of every value where they can be known. Inputs stay as they are.
+
+        Dimensions that follow from named ones read like "batch*length". Outputs gain sizes that are fixed.
+        """
+        with walk.collector_paused():
+            facts = Facts(model, self)
+            facts.infer_model()
+            facts.publish_model()
+        for value in model.graph.outputs:
+            shape = facts[value].shape
+            if value.producer() and shape is not None and value.shape is not None:
+                stated = value.shape if len(value.shape) == len(shape) else [None] * len(shape)
+                value.shape = ir.Shape(
+                    a if isinstance(a, int) else b for a, b in zip(shape, stated, strict=True)
+                )
+        return facts

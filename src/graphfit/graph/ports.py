@@ -1,0 +1,32 @@
+"""A graph's inputs and outputs, as a plan and the sample reader describe them."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from graphfit.plan.schema import Port
+
+
+def ports(values: Iterable[ir.Value]) -> list[Port]:
+    return [_port(value) for value in values]
+
+
+def _port(value: ir.Value) -> Port:
+    dtype = value.dtype if isinstance(value.type, ir.TensorType) else None
+    shape = None
+    if value.shape is not None and dtype is not None:
+        shape = [(dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape]
+    return Port(
+        name=value.name or "",
+        type=_spelled(value.type),
+        shape=shape,
+        dtype=dtype.numpy().name if dtype else None,
+        optional=value.is_graph_input()
+        and (value.is_initializer() or isinstance(value.type, ir.OptionalType)),
+    )
+
+
+def _spelled(type: object) -> str:
+    if isinstance(type, ir.SequenceType | ir.OptionalType):
+        return f"{'seq' if isinstance(type, ir.SequenceType) else 'optional'}({_spelled(type.elem_type)})"
+    return f"tensor({type.dtype.name.lower()})" if isinstance(type, ir.TensorType) else "unknown"

@@ -1,0 +1,1 @@
+"""Rules, and the rewriter that applies them."""
