@@ -37,3 +37,9 @@ class Entry:
 
 def read_feeds(folder: Path) -> list[Feed]:
     return [dict(np.load(path)) for path in sorted(folder.glob("*.npz"))]
+
+
+def common_shapes(feeds: list[Feed]) -> dict[str, tuple[int, ...]] | None:
+    """The shape of each input, if all feeds agree on all of them."""
+    shapes = [{name: array.shape for name, array in feed.items()} for feed in feeds]
+    return shapes[0] if all(shape == shapes[0] for shape in shapes) else None

@@ -17,8 +17,8 @@ OPENCV_PHOTOS = """
     Background_Subtraction_Tutorial_frame retina_TreeHdr_small HDRtoneMapping_candleSample cat_det
     person_multi_det choriginal motion_original
 """
-FILE_PACKAGES = ("opencv-doc", "mate-backgrounds", "pocketsphinx-testdata", "fonts-dejavu-core", "fortunes")
-FILES_PER_KIND = 12
+FILE_PACKAGES = ("opencv-doc", "mate-backgrounds")
+FILES_PER_KIND = 16
 
 
 def texts() -> list[str]:
