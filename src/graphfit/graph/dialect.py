@@ -31,6 +31,10 @@ class Dialect(abc.ABC):
         """Whether equal inputs are certain to give equal outputs. False for random and unknown ops."""
 
     @abc.abstractmethod
+    def is_random(self, node: ir.Node) -> bool:
+        """Whether the node, or one inside it, may draw random numbers."""
+
+    @abc.abstractmethod
     def infer(self, node: ir.Node, facts: Facts) -> Sequence[Fact]:
         """A fact for each leading output of `node`. Also infers the node's subgraphs."""
 

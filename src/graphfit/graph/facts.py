@@ -93,7 +93,7 @@ class Facts:
             self._known[value] = fact
 
     def publish(self, value: ir.Value) -> None:
-        """Store what is known about `value` in its `type` and `shape`. A graph output keeps what it states."""
+        """Store what is known in `value.type` and `value.shape`. A graph output keeps what it states."""
         fact = self[value]
         stated = value.is_graph_output()
         if fact.dtype is not None and not (stated and value.type is not None):

@@ -30,3 +30,8 @@ def set_origin(node: ir.Node, sources: Iterable[ir.Node]) -> None:
 
 def _lineage(node: ir.Node) -> tuple | str:
     return node.meta.get(_KEY) or node.name or node.op_type
+
+
+def has_origin(node: ir.Node) -> bool:
+    """Whether an origin was recorded, as it is for every node that a rewrite makes."""
+    return _KEY in node.meta

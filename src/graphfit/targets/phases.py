@@ -1,7 +1,8 @@
 """The eight points at which a target can change a graph on its way to a plan."""
 
 import enum
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 from graphfit.rewrite.rule import Step
 
@@ -21,3 +22,15 @@ class Phase(enum.IntEnum):
 
 # A rule, a function of the rewriter, or the name of a registered pass such as "unroll_batch_matmul".
 Hook: TypeAlias = Step | str
+
+
+class HookedTarget(Protocol):
+    """What the pipeline needs of a target. Hooks of a higher `priority` run first."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def priority(self) -> int: ...
+    def hooks(self) -> Mapping[Phase, Sequence[Hook]]: ...

@@ -39,11 +39,30 @@ class OnnxDialect(Dialect):
         return node.op_type
 
     def is_pure(self, node: ir.Node) -> bool:
-        if node.op_type in kinds.RANDOM or self._schema(node) is None:
+        if self._draws(node) or self._schema(node) is None:
             return False
-        if node.op_type == "Dropout":
-            return self.opset >= _OLDEST_OPSET and (len(node.inputs) < 3 or node.inputs[2] is None)
         return all(self.is_pure(inner) for graph in walk.subgraphs(node) for inner in graph)
+
+    def is_random(self, node: ir.Node) -> bool:
+        pending, called = [node], set()
+        while pending:
+            node = pending.pop()
+            if self._draws(node):
+                return True
+            pending += [inner for graph in walk.subgraphs(node) for inner in graph]
+            function = self._model.functions.get(node.op_identifier())
+            if function is not None and function not in called:
+                called.add(function)
+                pending += function
+        return False
+
+    def _draws(self, node: ir.Node) -> bool:
+        if node.op_type != "Dropout":
+            return node.op_type in kinds.RANDOM
+        training = node.inputs[2] if len(node.inputs) > 2 else None
+        if training is None:
+            return False
+        return training.const_value is None or training.is_graph_input() or training.const_value.numpy().any()
 
     def infer(self, node: ir.Node, facts: Facts) -> Sequence[Fact]:
         return self._inference.infer(self.kind(node), node, facts)

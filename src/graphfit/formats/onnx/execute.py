@@ -12,6 +12,7 @@ import onnx_ir as ir
 from graphfit.errors import EngineError, first_line
 from graphfit.formats.onnx import write
 from graphfit.formats.onnx.infer import standalone_node
+from graphfit.formats.onnx.kernels import is_plain
 from graphfit.graph.dialect import Feed
 from graphfit.graph.identity import attributes_key
 
@@ -59,7 +60,7 @@ class NodeRunner:
 
     def run(self, node: ir.Node, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray] | None:
         feed = {f"i{index}": array for index, array in enumerate(inputs) if array is not None}
-        if any(array.dtype.isbuiltin != 1 or array.dtype.kind not in "biuf" for array in feed.values()):
+        if not all(map(is_plain, feed.values())):
             return None
         types = tuple(None if array is None else (array.dtype, array.ndim) for array in inputs)
         named = tuple(value.name != "" for value in node.outputs)
@@ -71,7 +72,7 @@ class NodeRunner:
             outputs = self._sessions[key] and _run(self._sessions[key], feed)
         except EngineError:
             return None
-        if outputs is None or not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in outputs):
+        if outputs is None or not all(isinstance(a, np.ndarray) and is_plain(a) for a in outputs):
             return None
         results = iter(outputs)
         return [next(results) if is_named else np.empty(0) for is_named in named]

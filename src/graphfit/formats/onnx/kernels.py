@@ -41,6 +41,11 @@ def compute(kind: str, call: Call, result: Fact) -> np.ndarray | None:
         return None
 
 
+def is_plain(array: np.ndarray) -> bool:
+    """Whether NumPy itself defines the element type. It does not for bfloat16 and narrower types."""
+    return issubclass(array.dtype.type, np.floating | np.integer | np.bool_)
+
+
 def _symbols(elements: Any) -> np.ndarray:
     return np.array(elements, dtype=object)
 
@@ -63,7 +68,7 @@ def _elementwise(on_numbers: Callable, on_symbols: Callable | None = None) -> Ca
     def kernel(call: Call, result: Fact) -> np.ndarray:
         arrays = [call.data(index) for index in range(len(call.inputs))]
         if all(array.dtype != object for array in arrays):
-            if arrays[0].dtype.isbuiltin != 1:  # bfloat16 and narrower types.
+            if not is_plain(arrays[0]):
                 raise Unknown
             return on_numbers(*arrays)
         if on_symbols is None:

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from graphfit.errors import InputError, first_line
 from graphfit.formats.onnx import weights, wire
 from graphfit.graph import walk
+from graphfit.graph.check import check_and_sort
 
 # It warns, at length, of faults that are raised below.
 logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
@@ -23,7 +24,7 @@ def read_onnx(source: str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Mode
     try:
         with walk.collector_paused():
             model = _read_file(path) if path is not None else _read_object(source)
-            _check_order(model)
+            check_and_sort(model)
             _load_weights(model, weights.WeightLoader(path))
     except InputError as error:
         raise InputError(f"Cannot read {path or 'the model'}: {error}.") from error
@@ -99,37 +100,6 @@ def _from_proto(proto: onnx.ModelProto) -> ir.Model:
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     return model
-
-
-def _check_order(model: ir.Model) -> None:
-    for graph in walk.root_graphs(model):
-        if _is_sorted(graph, set()):
-            continue
-        try:
-            graph.sort()
-        except ValueError as error:
-            raise InputError("its graph has a cycle. Export it again") from error
-        _is_sorted(graph, set())  # Looks for undefined values past the first node that was out of order.
-
-
-def _is_sorted(graph: ir.Graph, defined: set[ir.Value | None]) -> bool:
-    defined.update(graph.inputs, graph.initializers.values(), [None])
-    for node in graph:
-        for value in node.inputs:
-            if value in defined or value is None:
-                continue
-            if value.producer() is None:
-                raise InputError(
-                    f"node {node.name!r} reads {value.name!r}, which is undefined. Export it again"
-                )
-            return False
-        if not all(_is_sorted(inner, defined) for inner in walk.subgraphs(node)):
-            return False
-        defined.update(node.outputs)
-    for value in graph.outputs:
-        if value not in defined:
-            raise InputError(f"its output {value.name!r} is undefined. Export it again")
-    return True
 
 
 def _load_weights(model: ir.Model, loader: weights.WeightLoader) -> None:

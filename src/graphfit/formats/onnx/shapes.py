@@ -12,7 +12,7 @@ from graphfit.graph.dims import Dim, Shape, Sym
 
 ShapeRule: TypeAlias = Callable[[Call], Shape | None]
 SHAPE_RULES: dict[str, ShapeRule] = {}
-_TO_THE_END = 2**31 - 1  # Exporters spell "to the end" as the largest int32 or int64.
+_TO_THE_END = 10**9  # The smallest number by which an exporter means "to the end".
 
 
 def result_type(kind: str, call: Call) -> ir.DataType | None:
@@ -206,7 +206,7 @@ def _slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
 
 
 def slice_range(size: int, start: int, end: int, step: int) -> range:
-    """The indices that a Slice selects. Unlike in Python, a backward start is clamped to the first element."""
+    """The indices that a Slice selects. Unlike in Python, a backward start never precedes the first."""
     if step < 0 and end in (2**31 - 1, 2**63 - 1):
         raise Unknown  # The standard selects nothing here, and ONNX Runtime everything.
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))

@@ -1,0 +1,99 @@
+"""Compares forms of a model with the original, by running them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfit.errors import EngineError, InputError
+from graphfit.formats import dialect_of
+from graphfit.graph import walk
+from graphfit.graph.dialect import Feed, Runner
+from graphfit.graph.facts import Facts
+from graphfit.graph.inputs import runnable_feeds
+from graphfit.measure import error as metrics
+from graphfit.pipeline.result import Verification
+
+_MAX_SAMPLES = 8  # A wrong rule shows on the first; more would only slow a bisection down.
+
+
+class Verifier:
+    """Holds the original's outputs on a few feeds."""
+
+    def __init__(self, original: ir.Model, samples: Sequence[Feed] | None, seed: int) -> None:
+        """Raises EngineError if the original cannot be run."""
+        run = dialect_of(original).runner(original)
+        if samples is None:
+            self._cases = runnable_feeds(original, run, seed)
+        else:
+            chosen = itertools.islice(samples[:: math.ceil(len(samples) / _MAX_SAMPLES)], _MAX_SAMPLES)
+            self._cases = [(feed, run_sample(run, feed)) for feed in chosen]
+        self._source = "generated inputs" if samples is None else "samples"
+        self._names = [value.name for value in original.graph.outputs]
+        self._random = random_outputs(original)
+        self._tolerance = _tolerance(original)
+
+    def check(self, model: ir.Model) -> Verification | str:
+        """The verdict if `model` matches, or else what is wrong with it."""
+        if [value.name for value in model.graph.outputs] != self._names:
+            return "it changes the model's outputs"
+        worst = 0.0
+        try:
+            run = dialect_of(model).runner(model)
+            for feed, expected in self._cases:
+                for name, want, got in zip(self._names, expected, run(feed), strict=True):
+                    error = (
+                        metrics.output_error(want, got)
+                        if name not in self._random
+                        else _kind_error(want, got)
+                    )
+                    if error > (self._tolerance if _holds_floats(want) else 0):
+                        return f"it changes the output {name!r} (error {error:.2g})"
+                    worst = max(worst, error)
+        except EngineError as error:
+            return f"its result does not run ({error})"
+        detail = f"ran against the original on {len(self._cases)} {self._source}"
+        if len(self._random) == len(self._names):
+            return Verification("not verified", f"all outputs are random; {detail}, for types only")
+        if self._random:
+            detail += f"; {len(self._random)} random outputs were checked for their type only"
+        return Verification("verified", detail, worst, self._tolerance)
+
+
+def run_sample(run: Runner, feed: Feed) -> list[Any]:
+    try:
+        return run(feed)
+    except EngineError as error:
+        raise InputError(f"The model fails on one of the samples ({error}). Check the samples.") from error
+
+
+def random_outputs(model: ir.Model) -> set[str | None]:
+    dialect = dialect_of(model)
+    tainted: set[ir.Value] = set()
+    for node in model.graph:
+        if dialect.is_random(node) or (tainted and not tainted.isdisjoint(walk.values_read(node))):
+            tainted.update(node.outputs)
+    return {value.name for value in model.graph.outputs if value in tainted}
+
+
+def _kind_error(want: Any, got: Any) -> float:
+    same = [(type(each), getattr(each, "dtype", None), getattr(each, "ndim", None)) for each in (want, got)]
+    return 0.0 if same[0] == same[1] else math.inf
+
+
+def _holds_floats(output: Any) -> bool:
+    return not isinstance(output, np.ndarray) or output.dtype.kind not in "biuOSU"
+
+
+def _tolerance(model: ir.Model) -> float:
+    """What rounding may cost in the narrowest float type that the model computes in."""
+    facts = Facts(model, dialect_of(model))
+    facts.infer_model()
+    dtypes = {
+        facts[value].dtype for graph in walk.all_graphs(model) for node in graph for value in node.outputs
+    }
+    types = {dtype.numpy().name for dtype in dtypes if dtype}
+    return max(bound for name, bound in metrics.ROUNDING.items() if name in types or name == "float32")
