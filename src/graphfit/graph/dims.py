@@ -94,7 +94,7 @@ def derived(*formula: Hashable) -> Sym:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def is_static(shape: Shape | None) -> bool:

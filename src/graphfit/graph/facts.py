@@ -1,6 +1,7 @@
 """What is certain about each value before the model runs: its type, its shape and, if small, its elements."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,8 +34,8 @@ UNKNOWN = Fact()
 
 
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
-    shape = tensor.shape.numpy()
-    tracked = dims.at_least(MAX_TRACKED_ELEMENTS, dims.product(shape)) and tensor.dtype != ir.DataType.STRING
+    shape = tuple(tensor.shape.numpy())
+    tracked = math.prod(shape) <= MAX_TRACKED_ELEMENTS and tensor.dtype != ir.DataType.STRING
     return Fact(tensor.dtype, shape, tensor.numpy() if tracked else None)
 
 

@@ -95,6 +95,7 @@ def _array(value: ir.Value, shape: list[int], guess: _Guess, random: np.random.G
         raise EngineError(f"the input {value.name!r} has no type")
     if dtype == ir.DataType.STRING:
         return np.asarray(random.choice(["a", "graph", "Fits here"], shape), dtype=object)
+    elements: np.ndarray
     if "mask" in (value.name or "").lower() and shape:
         elements = np.ones(shape)
         elements[..., shape[-1] // 2 + 1 :][1:] = 0  # The first row is whole, and the others are padded.
@@ -111,7 +112,5 @@ def _array(value: ir.Value, shape: list[int], guess: _Guess, random: np.random.G
 def _largest_index(value: ir.Value, guess: _Guess) -> int:
     """Token ids and the like cover the smallest table that they look up."""
     tables = [reader.inputs[0] for reader, index in value.uses() if reader.op_type == "Gather" and index == 1]
-    rows = [
-        table.shape[0] for table in tables if table is not None and table.is_initializer() and table.shape
-    ]
-    return min(rows) - 1 if rows and guess.largest_int > 1 else guess.largest_int  # type: ignore[type-var,operator]
+    rows = [table.const_value.shape.numpy()[0] for table in tables if table and table.const_value is not None]
+    return min(rows) - 1 if rows and guess.largest_int > 1 else guess.largest_int

@@ -13,6 +13,8 @@ _NEUTRAL = {
     "Mul": (1, True),
     "Div": (1, False),
     "Pow": (1, False),
+    "Max": (-np.inf, True),
+    "Min": (np.inf, True),
     "And": (True, True),
     "Or": (False, True),
     "Xor": (False, True),
@@ -89,6 +91,8 @@ def drop_trivial_reduction(node: ir.Node, rw: Rewriter) -> Replacement:
 def drop_neutral_operand(node: ir.Node, rw: Rewriter) -> Replacement:
     """x + 0, x * 1, x / 1, x and true -> x. Only the sign of a zero can change."""
     element, commutes = _NEUTRAL[rw.kind(node)]
+    if len(node.inputs) != 2:
+        return None
     for x, neutral in (node.inputs, node.inputs[::-1])[: 1 + commutes]:
         array = rw.constant(neutral)
         if array is None or not is_filled_with(array, element):

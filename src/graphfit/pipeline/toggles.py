@@ -133,7 +133,7 @@ def _options_of(owner: Pass, values: Mapping[str, Any]) -> Any:
     fields = [field.name for field in dataclasses.fields(owner.options)] if owner.options else []
     if unknown := [name for name in values if name not in fields]:
         raise InputError(
-            f"The pass {owner.name!r} has no option {unknown[0]!r}. Its options: {', '.join(fields) or 'none'}."
+            f"The pass {owner.name} has no option {unknown[0]!r}. It has: {', '.join(fields) or 'none'}."
         )
     try:
         return owner.options and msgspec.convert(dict(values), owner.options, strict=False)

@@ -199,7 +199,7 @@ class Editor(View):
             node = candidates.pop()
             if node.graph is None or not node.outputs or any(map(walk.is_needed, node.outputs)):
                 continue
-            inputs = []
+            inputs: list[ir.Value | None] = []
             for part in (node, *itertools.chain.from_iterable(map(walk.nested_nodes, walk.subgraphs(node)))):
                 inputs += part.inputs
                 walk.detach_inputs(part)

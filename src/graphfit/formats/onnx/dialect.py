@@ -62,7 +62,11 @@ class OnnxDialect(Dialect):
         training = node.inputs[2] if len(node.inputs) > 2 else None
         if training is None:
             return False
-        return training.const_value is None or training.is_graph_input() or training.const_value.numpy().any()
+        return (
+            training.const_value is None
+            or training.is_graph_input()
+            or bool(training.const_value.numpy().any())
+        )
 
     def infer(self, node: ir.Node, facts: Facts) -> Sequence[Fact]:
         return self._inference.infer(self.kind(node), node, facts)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -96,6 +97,9 @@ class Inference:
         if key not in self._answers:
             self._answers[key] = _run_onnx_inference(schema, node, inputs, self._opsets)
         results = [_with_fresh_symbols(fact) for fact in self._answers[key]]
+        if kind in shapes.WINDOWED and results and not dims.is_static(results[0].shape):
+            shape = shapes.windowed_shape(call, results[0].shape)
+            return [Fact(fact.dtype, shape) for fact in results]
         return _with_resize_sizes(call, results) if kind == "Resize" else results
 
 
@@ -141,7 +145,7 @@ def _run_onnx_inference(
             types[name] = onnx.TypeProto()
             ir.serde.serialize_type_into(types[name], fact.container)  # type: ignore[arg-type]
             continue
-        shape = fact.shape and [
+        shape: Any = fact.shape and [
             names.setdefault(size, f"s{len(names)}") if isinstance(size, dims.Sym) else size
             for size in fact.shape
         ]

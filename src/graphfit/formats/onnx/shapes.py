@@ -12,6 +12,7 @@ from graphfit.graph.dims import Dim, Shape, Sym
 
 ShapeRule: TypeAlias = Callable[[Call], Shape | None]
 SHAPE_RULES: dict[str, ShapeRule] = {}
+WINDOWED = ("AveragePool", "Conv", "LpPool", "MaxPool")
 _TO_THE_END = 10**9  # The smallest number by which an exporter means "to the end".
 
 
@@ -171,6 +172,30 @@ def _range(call: Call) -> Shape:
         return (len(range(start, limit, delta)),)
     known = delta == 1 and start is not None and limit is not None and dims.at_least(limit, start)
     return (limit - start if known else dims.fresh(),)
+
+
+def windowed_shape(call: Call, inferred: Shape | None) -> Shape | None:
+    """States the free sizes of a convolution or pool in those of its input, where `onnx` leaves them open."""
+    source = call.fact(0).shape
+    kernel = call.attribute("kernel_shape") or (len(call.inputs) > 1 and (call.fact(1).shape or ())[2:])
+    if inferred is None or source is None or not kernel or call.attribute("ceil_mode"):
+        return inferred
+    count = len(kernel)
+    strides, dilations = (call.attribute(name) or [1] * count for name in ("strides", "dilations"))
+    pads, mode = call.attribute("pads") or [0] * 2 * count, call.attribute("auto_pad", "NOTSET")
+    if not len(source) - 2 == len(strides) == len(dilations) == len(pads) // 2 == count:
+        return inferred
+    shape = list(inferred)
+    for axis, size in enumerate(source[2:]):
+        reach = (kernel[axis] - 1) * dilations[axis]
+        positions = size + (pads[axis] + pads[axis + count] if mode == "NOTSET" else 0) - reach
+        if mode.startswith("SAME"):
+            positions = size if dilations[axis] == 1 else dims.fresh()
+        if isinstance(size, Sym):
+            shape[axis + 2] = (
+                positions if strides[axis] == 1 else dims.derived("every", strides[axis], positions)
+            )
+    return tuple(shape)
 
 
 def slice_arguments(call: Call) -> list[tuple[int, Any, Any, Any]]:

@@ -25,7 +25,11 @@ def from_bytes(like: ir.TensorProtocol, raw: np.ndarray) -> ir.TensorProtocol:
 
 def _from_array(like: ir.TensorProtocol, array: np.ndarray) -> ir.TensorProtocol:
     return ir.Tensor(
-        array, like.dtype, name=like.name, doc_string=like.doc_string, metadata_props=like.metadata_props
+        array,
+        like.dtype,
+        name=like.name,
+        doc_string=like.doc_string,
+        metadata_props=dict(like.metadata_props),
     )
 
 
