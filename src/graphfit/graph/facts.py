@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graphfit.graph.dialect import Dialect
 
 MAX_TRACKED_ELEMENTS = 256
-_PLACEHOLDER_NAMES = {None, "", "?", "None", "-1"}
+_PLACEHOLDER_NAMES = {"", "?", "None", "-1"}
 
 
 class Fact(NamedTuple):
@@ -56,6 +56,7 @@ class Facts:
     def __init__(self, model: ir.Model, dialect: "Dialect") -> None:
         self._model = model
         self._dialect = dialect
+        self._trusted_names = _trusted_names(model.graph)
         self._known: dict[ir.Value, Fact] = {}
 
     def __getitem__(self, value: ir.Value) -> Fact:
@@ -64,7 +65,7 @@ class Facts:
             if value.const_value is not None and not value.is_graph_input():
                 fact = tensor_fact(value.const_value)
             elif value.is_graph_input() and value.graph is self._model.graph:
-                fact = _input_fact(value)
+                fact = _input_fact(value, self._trusted_names)
             else:
                 fact = declared_type(value)
             self._known[value] = fact
@@ -111,20 +112,25 @@ class Facts:
                     self.publish(value)
 
 
-def _input_fact(value: ir.Value) -> Fact:
+def _trusted_names(graph: ir.Graph) -> set[str]:
+    """Some exporters give all free sizes of an input one name, and no runtime holds them to it."""
+    names: set[str] = set()
+    for value in graph.inputs:
+        stated = [dim.value or "" for dim in value.shape or () if not isinstance(dim, int)]
+        names.update(name for name in stated if stated.count(name) == 1)
+    return names - _PLACEHOLDER_NAMES
+
+
+def _input_fact(value: ir.Value, trusted: set[str]) -> Fact:
     fact = declared_type(value)
     if value.shape is None or fact.container is not None:
         return fact
-    stated = [dim if isinstance(dim, int) else dim.value for dim in value.shape]
     shape: list[dims.Dim] = []
-    for dim in stated:
+    for dim in value.shape:
         if isinstance(dim, int):
             shape.append(dim if dim >= 0 else dims.fresh())
-        # Some exporters give every free dimension one name, and no runtime holds them to it.
-        elif dim is None or dim in _PLACEHOLDER_NAMES or stated.count(dim) > 1:
-            shape.append(dims.fresh())
         else:
-            shape.append(dims.symbol(dim))
+            shape.append(dims.symbol(dim.value) if dim.value in trusted else dims.fresh())
     return fact._replace(shape=tuple(shape))
 
 

@@ -25,4 +25,4 @@ def _value_key(attribute: ir.Attr) -> Hashable:
         return "float", repr(value)  # 0.0 equals -0.0, and NaN not even itself.
     if attribute.type is _Type.TENSOR and value.dtype != ir.DataType.STRING:
         return value.dtype, value.shape.numpy(), value.tobytes()
-    return attribute
+    return object()  # Equal to no other.

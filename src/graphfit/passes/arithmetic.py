@@ -22,7 +22,7 @@ _MAX_REGROUPED_TERM = 256  # Adding and subtracting a larger number is a way to 
 def cancel_inverse_pair(node: ir.Node, rw: Rewriter) -> Replacement:
     """Neg(Neg(x)) -> x."""
     inner = rw.producer(node.inputs[0], rw.kind(node))
-    return inner and inner.inputs[0]
+    return inner.inputs[0] if inner else None
 
 
 @rule(root=["Abs", "Ceil", "Floor", "Relu", "Round", "Sign"])
@@ -97,7 +97,7 @@ def regroup_constants(node: ir.Node, rw: Rewriter) -> Replacement:
     family = ("Add", "Sub") if rw.kind(node) in ("Add", "Sub") else ("Mul", "Div")
     outer = _with_constant(rw, node)
     inner = rw.producer(outer[0], *family) if outer and rw.has_one_reader(outer[0]) else None
-    split = inner and _with_constant(rw, inner)
+    split = _with_constant(rw, inner) if inner else None
     if outer is None or inner is None or split is None:
         return None
     (x, a), b = split, outer[1]

@@ -6,22 +6,15 @@ import onnx_ir as ir
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 _Type = ir.DataType
-_INTEGERS = {_Type[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
+_INTEGERS = {ir.DataType.__members__[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
 _PLAIN = {_Type.BOOL, _Type.FLOAT16, _Type.FLOAT, _Type.DOUBLE, *_INTEGERS}
-
-
-@rule(root=["Cast", "CastLike"])
-def drop_same_type_cast(node: ir.Node, rw: Rewriter) -> Replacement:
-    """A Cast to the type that its input has -> that input."""
-    x = node.inputs[0]
-    return x if rw.dtype(x) is not None and rw.dtype(x) == rw.dtype(node.outputs[0]) else None
 
 
 @rule(root="CastLike")
 def name_cast_type(node: ir.Node, rw: Rewriter) -> Replacement:
     """CastLike(x, y) -> Cast(x), so that it no longer waits for y."""
     dtype = rw.dtype(node.inputs[1])
-    return dtype and rw.op("Cast", node.inputs[0], to=dtype.value, **node.attributes)
+    return None if dtype is None else rw.op("Cast", node.inputs[0], to=dtype.value, **node.attributes)
 
 
 @rule(root="Cast")
@@ -53,4 +46,4 @@ def _holds_all(wide: ir.DataType, narrow: ir.DataType) -> bool:
     return np.can_cast(narrow.numpy(), wide.numpy()) and (narrow.bitwidth < 64 or wide == narrow)
 
 
-RULES = [drop_same_type_cast, name_cast_type, merge_casts]
+RULES = [name_cast_type, merge_casts]

@@ -35,7 +35,10 @@ def drop_unused_outputs(node: ir.Node, rw: Rewriter) -> Replacement:
         count -= 1
     if count == len(node.outputs):
         return None
-    return rw.node(rw.kind(node), *node.inputs, outputs=count, **node.attributes).outputs
+    shorter = rw.node(rw.kind(node), *node.inputs, outputs=count, **node.attributes)
+    for old, new in zip(node.outputs, shorter.outputs, strict=False):
+        new.name = old.name and new.name  # An output that was left out stays so.
+    return shorter.outputs
 
 
 _STEPS = [drop_identity, drop_inference_dropout, drop_unused_outputs]

@@ -10,6 +10,12 @@ from graphfit.passes import no_ops
 from graphfit.passes.registry import Pass
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
+_COMPUTED_WIDE = (
+    kinds.UNARY | kinds.ARITHMETIC | kinds.REDUCTIONS | {"Where", "Gemm", "LogSoftmax", "MatMul", "Softmax"}
+)
+_UNROUNDED = "graphfit.unrounded"
+_MAX_UNROUNDED_ELEMENTS = 1 << 16
+
 
 @dataclasses.dataclass(frozen=True)
 class FoldingOptions:
@@ -53,6 +59,8 @@ def fold_constants(node: ir.Node, rw: Rewriter) -> Replacement:
     too_large = Declined("the result would make the model much larger")
     if sum(_expected_bytes(rw, value) for value in node.outputs) > allowed:
         return too_large
+    if kind in _COMPUTED_WIDE and rw.dtype(node.outputs[0]) == ir.DataType.FLOAT16:
+        return _fold_float16(node, rw, arrays)
     results = rw.dialect.evaluate(node, arrays)
     if results is None or not all(map(_has_type, results, map(rw.dtype, node.outputs))):
         return Declined("the reference engine cannot compute it")
@@ -62,6 +70,24 @@ def fold_constants(node: ir.Node, rw: Rewriter) -> Replacement:
         rw.tensor(result) if walk.is_needed(value) else None
         for value, result in zip(node.outputs, results, strict=True)
     ]
+
+
+def _fold_float16(node: ir.Node, rw: Rewriter, arrays: list[np.ndarray | None]) -> Replacement:
+    """Engines run a chain of float16 ops in float32 and round once, so a chain of folds does too."""
+    wide = [
+        value.meta.get(_UNROUNDED, array).astype(np.float32)
+        if value is not None and array is not None and array.dtype == np.float16
+        else array
+        for value, array in zip(node.inputs, arrays, strict=True)
+    ]
+    results = rw.dialect.evaluate(node, wide)
+    if results is None:
+        return Declined("the reference engine cannot compute it")
+    with np.errstate(over="ignore"):
+        folded = rw.tensor(results[0], ir.DataType.FLOAT16)
+    if results[0].size <= _MAX_UNROUNDED_ELEMENTS:
+        folded.meta[_UNROUNDED] = results[0]
+    return folded
 
 
 def _is_read_only_by(node: ir.Node, value: ir.Value | None) -> bool:
@@ -86,7 +112,7 @@ def fold_known_result(node: ir.Node, rw: Rewriter) -> Replacement:
     return None if known is None or rw.kind(node) in ("Constant", "Identity") else rw.tensor(known)
 
 
-_STEPS = [lift_constant, fold_known_result, fold_constants, *no_ops.RULES]
+_STEPS = [lift_constant, *no_ops.RULES, fold_known_result, fold_constants]
 FOLDING = Pass(
     "constant_folding",
     "Compute constant parts now, and drop ops that do nothing.",

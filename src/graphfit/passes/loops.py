@@ -42,6 +42,8 @@ def unroll_loop(node: ir.Node, rw: Rewriter) -> Replacement:
         return Declined("the unrolled loop would be too long")
     if not rw.dialect.is_pure(node):
         return Declined("the body holds a random or unknown op")
+    if any(isinstance(value.type, ir.OptionalType) for value in body.inputs):
+        return Declined("the loop wraps a carried value into an optional on each turn")
     if trips <= 0 and len(node.outputs) > len(carried):
         return Declined("the shape of an empty scan output is up to the engine")
     # The body states whether it takes its counter and its condition as scalars or as lists of one.

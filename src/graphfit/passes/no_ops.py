@@ -39,6 +39,13 @@ def drop_same_shape_op(node: ir.Node, rw: Rewriter) -> Replacement:
     return node.inputs[0] if keeps_shape(node, rw, node.inputs[0]) else None
 
 
+@rule(root=["Cast", "CastLike"])
+def drop_same_type_cast(node: ir.Node, rw: Rewriter) -> Replacement:
+    """A Cast to the type that its input has -> that input."""
+    x = node.inputs[0]
+    return x if rw.dtype(x) is not None and rw.dtype(x) == rw.dtype(node.outputs[0]) else None
+
+
 @rule(root="Slice")
 def drop_full_slice(node: ir.Node, rw: Rewriter) -> Replacement:
     """A Slice that takes every element, in order -> its input."""
@@ -134,6 +141,7 @@ def drop_empty_parts(node: ir.Node, rw: Rewriter) -> Replacement:
 
 RULES = [
     drop_same_shape_op,
+    drop_same_type_cast,
     drop_full_slice,
     drop_zero_pad,
     drop_still_transpose,

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from graphfit.graph import kinds
 from graphfit.passes import masks, reshapes
 from graphfit.passes.registry import Pass
-from graphfit.rewrite import Replacement, Rewriter, rule
+from graphfit.rewrite import Replacement, Rewriter, Step, rule
 
 
 def merge_equal_sizes(rw: Rewriter) -> None:
@@ -60,7 +60,7 @@ def gather_as_list(node: ir.Node, rw: Rewriter) -> Replacement:
     return None if index is None else rw.like(gather, sizes, rw.tensor([index])).outputs
 
 
-_STEPS = [
+_STEPS: list[Step] = [
     merge_equal_sizes,
     measure_the_source,
     size_from_shape,

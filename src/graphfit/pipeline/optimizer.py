@@ -1,6 +1,7 @@
 """The entry points of the pipeline."""
 
 import difflib
+import logging
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +26,7 @@ from graphfit.pipeline.toggles import PassNames, Toggles, resolve_toggles
 from graphfit.pipeline.verify import Verifier
 from graphfit.rewrite.rewriter import Job
 from graphfit.targets.phases import Hook, HookedTarget, Phase
+from graphfit.targets.registry import default_registry
 
 
 def optimize(
@@ -40,7 +42,7 @@ def optimize(
     samples: SampleSource | None = None,
     max_error: float | None = None,
     metric: str | metrics.Distance = metrics.DEFAULT_METRIC,
-    targets: Sequence[HookedTarget] = (),
+    targets: Sequence[HookedTarget | str] = (),
     exclude: Iterable[str] = (),
     devices: Iterable[str] = (),
     dump: str | os.PathLike[str] | None = None,
@@ -54,8 +56,8 @@ def optimize(
     and for `devices`, or else for the CPU. Lossy passes need `max_error` and `samples`.
     """
     start = time.perf_counter()
-    targets = _without(targets, exclude)
-    in_use = [*devices, *(target.device for target in targets)] or ["cpu"]
+    hooked = _without(_looked_up(targets), exclude)
+    in_use = [*devices, *(target.device for target in hooked)] or ["cpu"]
     toggles = resolve_toggles(
         enable=enable, disable=disable, passes=passes, options=options, plugins=plugins, devices=in_use
     )
@@ -79,16 +81,16 @@ def optimize(
         steps = None if dump is None else Dump(Path(dump))
         replay = Replay(
             lambda: unused.pop() if unused else read(),
-            lambda schedule: schedule.whole_graph(targets),
+            lambda schedule: schedule.whole_graph(hooked),
             toggles,
-            Job(targets),
+            Job(hooked),
             steps,
         )
         schedule, verdict = (replay.run(), verdict) if verifier is None else replay.run_verified(verifier)
     result = Optimized(schedule.rw.model, _report(schedule, replay, verdict), toggles)
     for each in lossy:
         assert budget is not None
-        budget.apply(each, result, targets, steps)
+        budget.apply(each, result, hooked, steps)
     result.report.seconds = time.perf_counter() - start
     return result
 
@@ -120,7 +122,10 @@ def _run_on_copy(model: ir.Model, work: Any, toggles: Toggles | None, targets: S
 
 def _report(schedule: Schedule, replay: Replay, verdict: Verification) -> Report:
     toggles = replay.toggles
-    idle = [each.name for each in toggles.on if each.when == "tune" and not each.on_by_default]
+    idle = [each for each in toggles.on if each.when == "tune" and not each.on_by_default]
+    notes = [f"The pass {each.name} acts only in `tune`." for each in idle if not replay.job.targets]
+    for note in notes:
+        logging.getLogger("graphfit").warning("%s", note)
     return Report(
         nodes_before=schedule.nodes_before,
         nodes_after=len(schedule.rw.nodes()),
@@ -129,8 +134,13 @@ def _report(schedule: Schedule, replay: Replay, verdict: Verification) -> Report
         verification=verdict,
         references=list(replay.job.references),
         conflicts=toggles.conflicts,
-        notes=[*toggles.notes, *(f"The pass {name} acts only in `tune`." for name in idle)],
+        notes=[*toggles.notes, *notes],
     )
+
+
+def _looked_up(targets: Sequence[HookedTarget | str]) -> list[HookedTarget]:
+    names = targets.split(",") if isinstance(targets, str) else targets
+    return [default_registry().find(target) if isinstance(target, str) else target for target in names]
 
 
 def _without(targets: Sequence[HookedTarget], exclude: Iterable[str]) -> list[HookedTarget]:

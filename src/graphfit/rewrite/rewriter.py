@@ -75,7 +75,10 @@ class Rewriter(Editor):
     def nodes(self) -> list[ir.Node]:
         """All nodes now, in order, with subgraphs and functions. One that is removed later has no `graph`."""
         if self._listed[0] != self.version:
-            graphs = walk.root_graphs(self.model)
+            # A function on another opset is left alone: new nodes would be built for the model's.
+            graphs = [
+                g for g in walk.root_graphs(self.model) if g.opset_imports.get("", self.opset) == self.opset
+            ]
             self._listed = self.version, [node for graph in graphs for node in walk.nested_nodes(graph)]
         return self._listed[1]
 

@@ -30,10 +30,6 @@ class Rule:
     def name(self) -> str:
         return self.function.__name__
 
-    @property
-    def summary(self) -> str:
-        return (self.function.__doc__ or "").strip().partition("\n")[0]
-
 
 # A rule, or a function that takes the Rewriter and works on the whole model. Such a function returns
 # True if it edited the model behind the rewriter's back.
@@ -52,3 +48,8 @@ def rule(root: str | Iterable[str] | None, *, bit_exact: bool = True) -> Callabl
 
 def step_name(step: Step) -> str:
     return step.name if isinstance(step, Rule) else getattr(step, "__name__", type(step).__name__)
+
+
+def step_summary(step: Step) -> str:
+    function = step.function if isinstance(step, Rule) else step
+    return (function.__doc__ or "").strip().partition("\n")[0]

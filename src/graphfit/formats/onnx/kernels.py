@@ -68,7 +68,7 @@ def _elementwise(on_numbers: Callable, on_symbols: Callable | None = None) -> Ca
     def kernel(call: Call, result: Fact) -> np.ndarray:
         arrays = [call.data(index) for index in range(len(call.inputs))]
         if all(array.dtype != object for array in arrays):
-            if not is_plain(arrays[0]):
+            if not is_plain(arrays[0]) or arrays[0].dtype == np.float16:  # Engines widen it as they like.
                 raise Unknown
             return on_numbers(*arrays)
         if on_symbols is None:

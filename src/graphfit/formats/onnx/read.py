@@ -25,7 +25,10 @@ def read_onnx(source: str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Mode
         with walk.collector_paused():
             model = _read_file(path) if path is not None else _read_object(source)
             check_and_sort(model)
-            _load_weights(model, weights.WeightLoader(path))
+            loader = weights.WeightLoader(path)
+            for graph in walk.all_graphs(model):
+                _load_weights(graph, loader)
+                _name_nodes(graph)
     except InputError as error:
         raise InputError(f"Cannot read {path or 'the model'}: {error}.") from error
     _make_initializers_constant(model)
@@ -97,22 +100,34 @@ def _from_proto(proto: onnx.ModelProto) -> ir.Model:
         while cause.__cause__ is not None:
             cause = cause.__cause__
         raise InputError(f"its graph is invalid or unsupported ({first_line(cause)})") from error
+    for info, value in zip(proto.graph.input, model.graph.inputs, strict=True):
+        if value.is_graph_output():  # What the output states, which may be less, was read last.
+            ir.serde.deserialize_value_info_proto(info, value)
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    for function in model.functions.values():
+        if "" in function.opset_imports:
+            model.opset_imports.setdefault("", function.opset_imports[""])
     return model
 
 
-def _load_weights(model: ir.Model, loader: weights.WeightLoader) -> None:
-    for graph in walk.all_graphs(model):
-        for value in graph.initializers.values():
-            if value.const_value is None:
-                raise InputError(f"the weight {value.name!r} holds no data")
-            value.const_value = loader.load(value.const_value)
-        for node in graph:
-            attributes = node.attributes.data
-            for name, attribute in attributes.items():
-                if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
-                    attributes[name] = ir.AttrTensor(name, loader.load(attribute.value))
+def _load_weights(graph: ir.Graph, loader: weights.WeightLoader) -> None:
+    for value in graph.initializers.values():
+        if value.const_value is None:
+            raise InputError(f"the weight {value.name!r} holds no data")
+        value.const_value = loader.load(value.const_value)
+    for node in graph:
+        attributes = node.attributes.data
+        for name, attribute in attributes.items():
+            if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
+                attributes[name] = ir.AttrTensor(name, loader.load(attribute.value))
+
+
+def _name_nodes(graph: ir.Graph) -> None:
+    """Reports speak of nodes by name. The name of its output is how a user finds one that has none."""
+    for node in graph:
+        if not node.name:
+            node.name = f"{node.op_type}_{next((value.name for value in node.outputs if value.name), '')}"
 
 
 def _make_initializers_constant(model: ir.Model) -> None:

@@ -1,0 +1,157 @@
+import ml_dtypes
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnx import helper, numpy_helper
+
+from graphfit.errors import InputError
+from graphfit.formats import dialect_of, read_model, write_model
+from graphfit.formats.onnx.write import write
+from graphfit.pipeline import optimize
+
+WEIGHT = np.arange(4096, dtype=np.float32)
+
+
+def proto(nodes="y = Add(x, w)", ir_version=10):
+    header = f'<ir_version: {ir_version}, opset_import: ["": 9]>'
+    model = onnx.parser.parse_model(f"{header} g (float[4096] x) => (float[4096] y) {{ {nodes} }}")
+    model.graph.initializer.append(numpy_helper.from_array(WEIGHT, "w"))
+    return model
+
+
+def save_external(folder, location="weights.bin"):
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(proto(), folder / "model.onnx", save_as_external_data=True, location=location)
+    return folder / "model.onnx"
+
+
+def assert_adds_weight(model):
+    np.testing.assert_array_equal(dialect_of(model).runner(model)({"x": WEIGHT})[0], 2 * WEIGHT)
+
+
+def test_every_kind_of_source_is_read(tmp_path):
+    onnx.save(proto(), tmp_path / "inline.onnx")
+    external = save_external(tmp_path)
+    for source in (
+        tmp_path / "inline.onnx",
+        str(external),
+        ir.load(external),
+        proto(),
+        proto().SerializeToString(),
+    ):
+        assert_adds_weight(read_model(source))
+
+
+@pytest.mark.parametrize("convert", [lambda model: model, ir.from_proto])
+def test_the_callers_model_is_never_changed(convert):
+    original = proto("a = Add(x, w)  t = Identity(w)  y = Identity(t)")
+    before = original.SerializeToString()
+    source = convert(original)
+    assert len(optimize(source).model.graph) == 0
+    assert original.SerializeToString() == before
+    assert len(read_model(source).graph) == 3
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.bool_, np.int64, ml_dtypes.bfloat16, ml_dtypes.int4])
+@pytest.mark.parametrize("max_file_bytes", [2**31 - 1, 0])
+def test_weights_survive_a_round_trip(tmp_path, dtype, max_file_bytes):
+    array = (np.arange(5001) % 2).astype(dtype).reshape(3, -1)
+    original = proto()
+    original.graph.initializer.append(numpy_helper.from_array(array, "extra"))
+    onnx.save(original, tmp_path / "in.onnx")
+    write(read_model(tmp_path / "in.onnx"), tmp_path / "out.onnx", max_file_bytes)
+    assert (tmp_path / "out.onnx.data").exists() == (max_file_bytes == 0)
+    np.testing.assert_array_equal(
+        numpy_helper.to_array(onnx.load(tmp_path / "out.onnx").graph.initializer[1]), array
+    )
+    np.testing.assert_array_equal(
+        read_model(tmp_path / "out.onnx").graph.initializers["extra"].const_value, array
+    )
+
+
+def test_a_model_can_be_written_over_its_own_files(tmp_path):
+    path = save_external(tmp_path, "model.onnx.data")
+    model = read_model(path)
+    write(model, path, max_file_bytes=0)
+    write_model(model, path)
+    assert_adds_weight(model)
+    assert_adds_weight(read_model(path))
+
+
+def test_the_links_of_a_hugging_face_cache_are_followed(tmp_path):
+    save_external(tmp_path / "blobs")
+    snapshot = tmp_path / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    for name, blob in [("model.onnx", "1f"), ("weights.bin", "2e")]:
+        (snapshot / name).symlink_to((tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob))
+    assert_adds_weight(read_model(snapshot / "model.onnx"))
+
+
+def test_weights_outside_the_folder_are_refused(tmp_path):
+    path = save_external(tmp_path / "inner")
+    weights = path.with_name("weights.bin")
+    weights.symlink_to(weights.rename(tmp_path / "weights.bin"))
+    with pytest.raises(InputError, match="outside its folder"):
+        read_model(path)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = "../weights.bin"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="outside its folder"):
+        read_model(path)
+
+
+def test_missing_and_cut_off_weights_are_refused(tmp_path):
+    path = save_external(tmp_path)
+    with pytest.raises(InputError, match="Pass the model's path"):
+        read_model(onnx.load(path, load_external_data=False))
+    (tmp_path / "weights.bin").write_bytes(b"1234")
+    with pytest.raises(InputError, match="has 4 bytes"):
+        read_model(path)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(InputError, match=r"weights\.bin"):
+        read_model(path)
+    hollow = proto()
+    hollow.graph.initializer[0].ClearField("raw_data")
+    with pytest.raises(InputError, match="holds no data"):
+        read_model(hollow)
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (proto().SerializeToString()[:9000], "cut off"),
+        (b"\x89PNG\r\n\x1a\n" * 9, "not an ONNX model"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (proto("a = Add(x, y)  y = Neg(a)").SerializeToString(), "cycle"),
+        (proto("y = Add(x, ghost)").SerializeToString(), "'ghost', which is undefined"),
+        (proto("a = Neg(x)").SerializeToString(), "output 'y' is undefined"),
+        (proto("y = Neg(x)  y = Abs(x)").SerializeToString(), "invalid"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, contents, cause):
+    path = tmp_path / "bad.onnx"
+    if contents is not None:
+        path.write_bytes(contents)
+    with pytest.raises(InputError, match=f"bad.onnx: .*{cause}"):
+        read_model(path)
+
+
+def test_nodes_out_of_order_are_sorted():
+    assert_adds_weight(read_model(proto("y = Identity(a)  a = Add(x, w)")))
+
+
+def test_before_ir_version_4_initializers_are_constants():
+    old = proto(ir_version=3)
+    old.graph.input.append(helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [4096]))
+    assert [value.name for value in read_model(old).graph.inputs] == ["x"]
+
+
+def test_sparse_weights_are_read():
+    model = proto("y = Add(x, sparse)")
+    parts = numpy_helper.from_array(WEIGHT[1:], "sparse"), numpy_helper.from_array(np.arange(1, 4096))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [4096]))
+    assert_adds_weight(read_model(model))
