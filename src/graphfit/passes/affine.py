@@ -207,7 +207,8 @@ def _fold_into_inputs(rw: Rewriter, affine: Affine, layers: list[Linear]) -> Dec
             if refusal := copy_is_costly(rw, layer.node.inputs[1]):
                 return refusal
             weights = layer.scaled(vectors.scale, of_outputs=False)
-        result = _is_rounded(rw, layer.last.outputs[0]) or rebuild(rw, layer, affine.x, weights, bias)
+        with rw.before(layer.last):
+            result = _is_rounded(rw, layer.last.outputs[0]) or rebuild(rw, layer, affine.x, weights, bias)
         if isinstance(result, Declined):
             return result
         results.append(result)

@@ -121,6 +121,8 @@ class _Region:
         if len(outside) == walk.use_count(value):
             return 0
         source, perm = _composed(rw, value, self.inverse)
+        if source is not None and source is not value and source.producer() in self.nodes:
+            return 1  # A Transpose within the region stays, though it counted as cancelled at its input.
         return (perm != sorted(perm)) - (source is not value and not outside and not value.is_graph_output())
 
     def turn(self, position: dict[ir.Node, int]) -> None:
