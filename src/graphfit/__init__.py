@@ -1,0 +1,45 @@
+"""Fit a trained neural network to the hardware it runs on."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from graphfit.errors import EngineError, GraphfitError, InputError, MachineWarning
+
+if TYPE_CHECKING:
+    from graphfit.deploy.export import export
+    from graphfit.pipeline import optimize
+    from graphfit.plan.folder import Plan
+    from graphfit.plan.session import Session, load
+    from graphfit.tuning.tuner import tune
+
+# Imported on first use, so that running a plan never loads what tuning needs.
+_MODULES = {
+    "Plan": "plan.folder",
+    "Session": "plan.session",
+    "export": "deploy.export",
+    "load": "plan.session",
+    "optimize": "pipeline",
+    "tune": "tuning.tuner",
+}
+__all__ = [
+    "EngineError",
+    "GraphfitError",
+    "InputError",
+    "MachineWarning",
+    "Plan",
+    "Session",
+    "export",
+    "load",
+    "optimize",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'graphfit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"graphfit.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

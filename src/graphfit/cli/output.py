@@ -1,10 +1,13 @@
 """Where commands print: results to stdout, progress and errors to stderr."""
 
 import json
+import logging
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+
+from graphfit.report.text import plain
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -23,3 +26,15 @@ def print_json(result: Any) -> None:
 def split_list(text: str | None) -> list[str] | None:
     """The items of a comma-separated option."""
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+
+
+def print_problem(kind: str, message: str) -> None:
+    err.print(plain(f"{kind}: {message}"))
+
+
+class Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno > logging.INFO:
+            print_problem("Warning", record.getMessage())
+        else:
+            err.print(plain(f"[{record.relativeCreated / 1000:4.0f} s] {record.getMessage()}"))

@@ -20,6 +20,7 @@ class Settings(NamedTuple):
     precision: str
     threads: int
     options: Mapping[str, str]
+    shapes: Mapping[str, Sequence[int | None]] = {}  # Input sizes that the engine may count on.
     shares_cores: bool = False  # Another stage runs next, so idle threads must not spin.
 
 
@@ -45,6 +46,9 @@ class Engine(Protocol):
 
     def precisions(self, device: str) -> tuple[str, ...]:
         """The precisions that this machine's device computes in natively."""
+
+    def configuration(self, settings: Settings) -> dict[str, str]:
+        """`settings` in the runtime's own words."""
 
     def compile_model(self, path: Path, outputs: Sequence[str], settings: Settings) -> Compiled: ...
 

@@ -47,6 +47,15 @@ def configuration(settings: Settings) -> dict[str, str]:
     }
 
 
+def refusal(model: bytes) -> str | None:
+    """Why OpenVINO cannot read this model, if it cannot."""
+    try:
+        _core().read_model(model)
+    except Exception as error:  # Its front ends raise several unrelated classes.
+        return str(error).strip().splitlines()[-1].strip(" -")
+    return None
+
+
 def _tensor(array: np.ndarray) -> openvino.Tensor:
     flags = array.flags
     # OpenVINO shares only writable, contiguous memory, and takes a scalar for a vector if it does.
@@ -56,8 +65,11 @@ def _tensor(array: np.ndarray) -> openvino.Tensor:
 
 
 class _Compiled:
-    def __init__(self, path: Path, outputs: Sequence[str], device: str, config: dict[str, str]) -> None:
-        self.model = _core().compile_model(path, device.upper(), config)
+    def __init__(self, path: Path, outputs: Sequence[str], settings: Settings) -> None:
+        model = _core().read_model(path)
+        if settings.shapes:
+            model.reshape({k: [-1 if n is None else n for n in v] for k, v in settings.shapes.items()})
+        self.model = _core().compile_model(model, settings.device.upper(), configuration(settings))
         self._outputs = outputs
         self._inputs = {name: i for i, port in enumerate(self.model.inputs) for name in port.get_names()}
 
@@ -77,11 +89,11 @@ class _Compiled:
 
 
 def compile_model(path: Path, outputs: Sequence[str], settings: Settings) -> _Compiled:
-    return _Compiled(path, outputs, settings.device, configuration(settings))
+    return _Compiled(path, outputs, settings)
 
 
 def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kernel]:
-    compiled = _Compiled(path, [], settings.device, configuration(settings) | {"PERF_COUNT": "YES"})
+    compiled = _Compiled(path, [], settings._replace(options={**settings.options, "PERF_COUNT": "YES"}))
     request = compiled.model.create_infer_request()
     call = compiled.bind(request)
 
@@ -97,5 +109,7 @@ def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kerne
         name, info = op.get_friendly_name(), op.get_rt_info()
         seconds = max(0.0, both[name] - cold.get(name, 0.0)) / len(feeds)
         label = f"{name},{info['originalLayersNames'].astype(str)}"
-        kernels.append(Kernel(label, f"{info['layerType'].astype(str)}:{info['primitiveType'].astype(str)}", seconds))
+        kernels.append(
+            Kernel(label, f"{info['layerType'].astype(str)}:{info['primitiveType'].astype(str)}", seconds)
+        )
     return kernels

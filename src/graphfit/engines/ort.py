@@ -13,6 +13,9 @@ from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed, Kernel, Settings
 
 _PROVIDERS = ["CPUExecutionProvider"]
+# Any other option is one of the engine's session config entries.
+_LEVEL = "graph_optimization_level"
+UNOPTIMIZED = {_LEVEL: "ORT_DISABLE_ALL"}
 
 
 def version() -> str:
@@ -23,6 +26,10 @@ def precisions(device: str) -> tuple[str, ...]:
     return ("float32", "int8")
 
 
+def configuration(settings: Settings) -> dict[str, str]:
+    return {"intra_op_num_threads": str(settings.threads), **settings.options}
+
+
 def _options(settings: Settings) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures arrive as exceptions.
@@ -30,7 +37,10 @@ def _options(settings: Settings) -> onnxruntime.SessionOptions:
     if settings.shares_cores:
         options.add_session_config_entry("session.force_spinning_stop", "1")
     for key, value in settings.options.items():
-        options.add_session_config_entry(key, value)
+        if key == _LEVEL:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.__members__[value]
+        else:
+            options.add_session_config_entry(key, value)
     return options
 
 
@@ -42,10 +52,9 @@ def reference_session(
     model: bytes | Path, threads: int | None = None, optimized: bool = False
 ) -> onnxruntime.InferenceSession:
     """The model as written, with none of the engine's own rewrites unless `optimized`."""
-    options = _options(Settings("cpu", "float32", threads or cpu.usable_threads(), {}, shares_cores=True))
-    if not optimized:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return _open(model, options)
+    options = {} if optimized else UNOPTIMIZED
+    settings = Settings("cpu", "float32", threads or cpu.usable_threads(), options, shares_cores=True)
+    return _open(model, _options(settings))
 
 
 class _Compiled:

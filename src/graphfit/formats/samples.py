@@ -39,6 +39,10 @@ class Samples(Sequence[Feed]):
     def __iter__(self) -> Iterator[Feed]:
         return (self[index] for index in range(len(self)))
 
+    def extended(self, feeds: Iterable[Feed]) -> "Samples":
+        added = [("A made-up sample", functools.partial(dict, feed)) for feed in feeds]
+        return Samples([*self._entries, *added], self._inputs)
+
     def take(self, indices: Iterable[int]) -> "Samples":
         return Samples([self._entries[index] for index in indices], self._inputs)
 
@@ -113,7 +117,9 @@ def _read_test_data_set(folder: Path, inputs: Sequence[Port]) -> Feed:
             name = tensor.name if tensor.name in required or position >= len(required) else required[position]
             feed[name] = onnx.numpy_helper.to_array(tensor, str(folder))
         except (DecodeError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is no whole ONNX tensor ({first_line(error)}). Save it again.") from error
+            raise InputError(
+                f"{path} is no whole ONNX tensor ({first_line(error)}). Save it again."
+            ) from error
     return feed
 
 

@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,10 +33,19 @@ class Timing:
     def interval(self) -> tuple[float, float]:
         return _median_interval(self.rounds)
 
+    def joined(self, later: "Timing") -> "Timing":
+        return Timing(self.rounds + later.rounds)
+
+    def _ratios(self, rival: "Timing") -> list[float]:
+        return [theirs / ours for ours, theirs in zip(self.rounds, rival.rounds, strict=True)]
+
+    def speedup_over(self, rival: "Timing") -> float:
+        """Over a rival timed in the same rounds. Taken round by round, so that the machine's drift cancels."""
+        return statistics.median(self._ratios(rival))
+
     def beats(self, rival: "Timing") -> bool:
-        """Faster, by more than the noise, than a rival timed in the same rounds."""
-        ratios = [theirs / ours for ours, theirs in zip(self.rounds, rival.rounds, strict=True)]
-        return _median_interval(ratios)[0] > 1 and statistics.median(ratios) > 1.005
+        """Faster by more than the noise."""
+        return _median_interval(self._ratios(rival))[0] > 1 and self.speedup_over(rival) > 1.01
 
 
 def wait_until_idle(patience: float = 0.3) -> None:
@@ -58,13 +68,27 @@ def _seconds_per_call(call: Callable[[Feed], Any], feeds: Sequence[Feed], repeat
     return statistics.median(passes) / len(feeds)
 
 
+def _seconds_per_call_together(
+    call: Callable[[Feed], Any], feeds: Sequence[Feed], repeats: int, callers: int
+) -> float:
+    if callers == 1:
+        return _seconds_per_call(call, feeds, repeats)
+    start = time.perf_counter()
+    with ThreadPoolExecutor(callers) as pool:
+        list(pool.map(lambda _: _seconds_per_call(call, feeds, repeats), range(callers)))
+    return (time.perf_counter() - start) / (callers * repeats * len(feeds))
+
+
 def time_interleaved(
-    calls: Sequence[Callable[[Feed], Any]], feeds: Sequence[Feed], seconds: float
+    calls: Sequence[Callable[[Feed], Any]], feeds: Sequence[Feed], seconds: float, callers: int = 1
 ) -> list[Timing]:
-    """Time the calls in turns for about `seconds`, after a warm-up on every feed."""
+    """Time the calls in turns for about `seconds`, after a warm-up on every feed.
+
+    With several `callers` at once, the time a call is the inverse of their throughput.
+    """
     repeats = []
     for call in calls:
-        _seconds_per_call(call, feeds, 1)
+        _seconds_per_call_together(call, feeds, 1, callers)
         repeats.append(math.ceil(_BLOCK_SECONDS / (_seconds_per_call(call, feeds, 1) * len(feeds))))
     rounds: list[list[float]] = [[] for _ in calls]
     deadline = time.perf_counter() + seconds
@@ -73,5 +97,5 @@ def time_interleaved(
             if len(calls) > 1:
                 wait_until_idle()
                 call(feeds[-1])  # Wakes its threads, and brings its weights back into the caches.
-            taken.append(_seconds_per_call(call, feeds, count))
+            taken.append(_seconds_per_call_together(call, feeds, count, callers))
     return [Timing(tuple(taken)) for taken in rounds]

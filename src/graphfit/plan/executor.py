@@ -11,7 +11,9 @@ from graphfit.plan.schema import Route, Stage
 
 def settings_of(stage: Stage, threads: int | None = None, shares_cores: bool = False) -> Settings:
     device = stage.target.partition(":")[2]
-    return Settings(device, stage.precision, threads or stage.threads, stage.options, shares_cores)
+    return Settings(
+        device, stage.precision, threads or stage.threads, stage.options, stage.shapes, shares_cores
+    )
 
 
 def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bool) -> Compiled:
@@ -29,7 +31,12 @@ def chain(stages: Sequence[Stage], calls: Sequence[Call], outputs: Sequence[str]
     """One call through all stages, which lets go of each value after its last reader."""
     last_reader = {name: index for index, stage in enumerate(stages) for name in stage.inputs}
     steps = [
-        (call, stage.inputs, stage.outputs, [n for n in stage.inputs if last_reader[n] == i and n not in outputs])
+        (
+            call,
+            stage.inputs,
+            stage.outputs,
+            [n for n in stage.inputs if last_reader[n] == i and n not in outputs],
+        )
         for i, (stage, call) in enumerate(zip(stages, calls, strict=True))
     ]
 
@@ -49,11 +56,10 @@ class Executor:
     """A compiled route. Any number of threads may call it at once."""
 
     def __init__(
-        self, route: Route, folder: Path, inputs: Sequence[str], outputs: Sequence[str], max_threads: int
+        self, route: Route, compiled: Sequence[Compiled], inputs: Sequence[str], outputs: Sequence[str]
     ) -> None:
-        self._stages, self._inputs, self._outputs = route.stages, list(inputs), list(outputs)
-        shares_cores = len(route.stages) > 1
-        self._compiled = [compile_stage(stage, folder, max_threads, shares_cores) for stage in route.stages]
+        self._stages, self._compiled = route.stages, compiled
+        self._inputs, self._outputs = list(inputs), list(outputs)
         self._idle = [self._new_caller()]
 
     def _new_caller(self) -> Call:

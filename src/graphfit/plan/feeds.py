@@ -1,11 +1,12 @@
 """Whether a feed suits a model's inputs, in plain words when it does not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphfit.engines.contract import Feed
+from graphfit.errors import InputError
 from graphfit.plan.schema import Dim, Port
 
 
@@ -18,6 +19,10 @@ def shape_fits(shape: Sequence[int], wanted: Sequence[Dim] | None) -> bool:
         len(shape) == len(wanted)
         and all(not isinstance(want, int) or want == size for size, want in zip(shape, wanted, strict=True))
     )
+
+
+def count_elements(feed: Feed) -> int:
+    return sum(value.size for value in feed.values() if isinstance(value, np.ndarray))
 
 
 def naming_fault(feed: Feed, ports: Sequence[Port]) -> str | None:
@@ -38,10 +43,24 @@ def value_fault(value: Any, port: Port) -> str | None:
         return f"the input {port.name!r} is {value.dtype}, but the model takes {port.dtype}"
     if not shape_fits(value.shape, port.shape):
         wanted = spell_shape(port.shape or [])
-        return f"the input {port.name!r} has the shape {spell_shape(value.shape)}, but the model takes {wanted}"
+        return (
+            f"the input {port.name!r} has the shape {spell_shape(value.shape)}, but the model takes {wanted}"
+        )
     return None
 
 
 def feed_fault(feed: Feed, ports: Sequence[Port]) -> str | None:
     faults = (value_fault(feed[port.name], port) for port in ports if port.name in feed)
     return naming_fault(feed, ports) or next(filter(None, faults), None)
+
+
+def require_shapes(shapes: Mapping[str, Sequence[int]], inputs: Sequence[Port]) -> None:
+    known = {port.name: port for port in inputs if not port.optional}
+    for name, sizes in shapes.items():
+        if name not in known:
+            raise InputError(f"--shape names {name!r}, but the inputs are {', '.join(map(repr, known))}.")
+        if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+            raise InputError(f"The sizes of {name!r} must be positive whole numbers, not {list(sizes)}.")
+        if not shape_fits(sizes, known[name].shape):
+            wanted = spell_shape(known[name].shape or [])
+            raise InputError(f"--shape gives {name!r} as {spell_shape(sizes)}, but the model takes {wanted}.")

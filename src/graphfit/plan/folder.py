@@ -50,7 +50,7 @@ def require_plan_destination(path: Path) -> None:
         raise InputError(f"{path} holds {min(entries)!r}, which is no part of a plan. {advice}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     manifest: Manifest
     folder: Path
@@ -73,7 +73,9 @@ class Plan:
                 )
             return Plan(msgspec.json.decode(text, type=Manifest), folder.absolute())
         except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
-            raise InputError(f"{folder / MANIFEST} is damaged: {error}. Copy or tune the plan again.") from error
+            raise InputError(
+                f"{folder / MANIFEST} is damaged: {error}. Copy or tune the plan again."
+            ) from error
 
     def files_of(self, model_file: str) -> list[str]:
         """A stage's model file and the weights stored beside it."""

@@ -10,7 +10,9 @@ from graphfit.plan.schema import Machine, Route, Variant
 
 
 def engines_of(routes: Iterable[Route]) -> list[str]:
-    return sorted({stage.target.partition(":")[0] for route in routes for stage in route.stages if stage.file})
+    return sorted(
+        {stage.target.partition(":")[0] for route in routes for stage in route.stages if stage.file}
+    )
 
 
 def this_machine(engines: Iterable[str]) -> Machine:
@@ -31,7 +33,9 @@ def _difference(verified: Machine) -> str | None:
         return "ONEDNN_MAX_CPU_ISA differs from when it was tuned"
     for name, version in verified.engines.items():
         if here.engines.get(name) != version:
-            return f"it was tuned with {name} {version}, and this machine has {here.engines.get(name, 'none')}"
+            return (
+                f"it was tuned with {name} {version}, and this machine has {here.engines.get(name, 'none')}"
+            )
     return None
 
 

@@ -34,6 +34,7 @@ class Stage(Record, frozen=True):
     precision: Literal["float32", "bfloat16", "float16"] = "float32"  # Of all that is not int8 in the file.
     threads: Positive = 1
     options: dict[str, str] = {}  # The engine's own settings, or the step's.
+    shapes: dict[str, list[int | None]] = {}  # Input sizes that the route's guard makes certain.
 
     def __post_init__(self) -> None:
         if (self.file is None) == (self.step is None):
@@ -44,6 +45,7 @@ class Guard(Record, frozen=True):
     """The feeds that a route is right for. The empty guard admits all."""
 
     shapes: dict[str, list[int | None]] = {}  # Input -> its sizes; null is any size.
+    max_elements: int | None = None  # Of all inputs together.
     unfed: list[str] = []  # Optional inputs whose defaults the route has built in.
     int32: list[str] = []  # 64-bit inputs that the route narrows, so their values must fit.
 
@@ -71,6 +73,9 @@ class Variant(Record, frozen=True):
 class Budget(Record, frozen=True):
     metric: str
     max_error: float
+    aggregate: str = "rms"
+    outputs: dict[str, float] = {}  # Budgets that differ from `max_error`.
+    mask: str | None = None  # The input whose zeros mark output positions that are of no interest.
 
 
 class File(Record, frozen=True):

@@ -11,8 +11,8 @@ import numpy as np
 from graphfit.engines import cpu
 from graphfit.engines.contract import Feed
 from graphfit.errors import InputError
-from graphfit.plan.executor import Executor
-from graphfit.plan.feeds import feed_fault, shape_fits
+from graphfit.plan.executor import Executor, compile_stage
+from graphfit.plan.feeds import count_elements, feed_fault, shape_fits
 from graphfit.plan.folder import Plan
 from graphfit.plan.machine import choose_variant
 from graphfit.plan.schema import Guard, Port
@@ -22,14 +22,18 @@ _max = np.maximum.reduce
 
 
 def _admits_shapes(guard: Guard, feed: Feed) -> bool:
-    return feed.keys().isdisjoint(guard.unfed) and all(
-        shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items()
+    return (
+        feed.keys().isdisjoint(guard.unfed)
+        and all(shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items())
+        and (guard.max_elements is None or count_elements(feed) <= guard.max_elements)
     )
 
 
 def fits_int32(array: np.ndarray) -> bool:
     # Read as unsigned, negative numbers are huge, so one pass settles the usual case.
-    return bool(_max(array.view(np.uint64), None, initial=0) < 2**31 or -(2**31) <= array.min() <= array.max() < 2**31)
+    return bool(
+        _max(array.view(np.uint64), None, initial=0) < 2**31 or -(2**31) <= array.min() <= array.max() < 2**31
+    )
 
 
 class Session:
@@ -80,7 +84,9 @@ class Session:
                 try:
                     feed[port.name] = np.array(feed[port.name], port.dtype)
                 except (TypeError, ValueError) as error:
-                    raise InputError(f"Wrong feed: the input {port.name!r} is no {port.dtype} array.") from error
+                    raise InputError(
+                        f"Wrong feed: the input {port.name!r} is no {port.dtype} array."
+                    ) from error
         if fault := feed_fault(feed, ports):
             raise InputError(f"Wrong feed: {fault}.")
         guards = enumerate(route.guard for route in self.variant.routes)
@@ -100,7 +106,11 @@ class Session:
                     self.plan.require_intact(file)
                 inputs = [port.name for port in manifest.inputs if port.name not in route.guard.unfed]
                 outputs = [port.name for port in manifest.outputs]
-                self._executors[index] = Executor(route, self.plan.folder, inputs, outputs, self._max_threads)
+                compiled = [
+                    compile_stage(stage, self.plan.folder, self._max_threads, len(route.stages) > 1)
+                    for stage in route.stages
+                ]
+                self._executors[index] = Executor(route, compiled, inputs, outputs)
             return self._executors[index]
 
     def _select(self, outputs: list[Any], names: Sequence[str]) -> list[Any]:

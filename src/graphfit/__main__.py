@@ -1,0 +1,3 @@
+from graphfit.cli import main
+
+main()

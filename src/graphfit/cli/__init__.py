@@ -1,0 +1,42 @@
+"""The `graphfit` command. Each subcommand parses, calls and prints, and imports what it needs only then."""
+
+import logging
+import sys
+import warnings
+
+import typer
+
+from graphfit.cli import demo, optimize, plans, targets, tune
+from graphfit.cli.output import Progress, print_problem
+from graphfit.errors import GraphfitError
+
+app = typer.Typer(
+    help="Fit a trained neural network to the hardware it runs on.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    tune.tune,
+    plans.run,
+    plans.bench,
+    plans.compare,
+    plans.export,
+    optimize.optimize,
+    targets.targets,
+    optimize.passes,
+    demo.demo,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    logger = logging.getLogger("graphfit")
+    logger.addHandler(Progress())
+    logger.setLevel(logging.INFO)
+    warnings.showwarning = lambda message, *_, **__: print_problem("Warning", str(message))
+    try:
+        app(prog_name="graphfit")
+    except GraphfitError as error:
+        print_problem("Error", str(error))
+        sys.exit(2)

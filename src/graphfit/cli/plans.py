@@ -1,0 +1,153 @@
+"""`graphfit run`, `bench`, `compare` and `export`."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from graphfit.cli import options
+from graphfit.cli.output import JsonFlag, out, print_json
+from graphfit.errors import InputError
+from graphfit.report.text import plain, print_table
+
+if TYPE_CHECKING:
+    from graphfit.deploy.side_by_side import Time
+
+PlanArgument = Annotated[Path, typer.Argument(help="A folder that `graphfit tune` wrote.")]
+SecondsOption = Annotated[float, typer.Option(min=0, help="How long to time for.")]
+
+
+def _require_npz_destination(output: Path, inputs: Path) -> None:
+    if output.suffix.lower() != ".npz":
+        raise InputError(f"{output} is no name for the outputs. Choose one that ends in .npz.")
+    if output.exists() and (not zipfile.is_zipfile(output) or (inputs.exists() and output.samefile(inputs))):
+        raise InputError(
+            f"{output} holds the inputs, or something else than arrays. Choose another output path."
+        )
+
+
+def run(
+    plan: PlanArgument,
+    inputs: Annotated[Path, typer.Option(metavar="IN.npz", help="An array for each input, by name.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets each output, by name.")
+    ],
+    threads: options.ThreadsOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a plan once."""
+    import numpy as np
+
+    from graphfit.files import replacing
+    from graphfit.formats.samples import conform, read_arrays, write_arrays
+    from graphfit.plan.session import load
+
+    _require_npz_destination(output, inputs)
+    session = load(plan, threads)
+    feed = conform(read_arrays(inputs), session.plan.manifest.inputs, str(inputs))
+    results = dict(zip((port.name for port in session.get_outputs()), session.run(None, feed), strict=True))
+    if others := [name for name, value in results.items() if not isinstance(value, np.ndarray)]:
+        raise InputError(
+            f"The output {others[0]!r} is no array, so .npz cannot hold it. Use graphfit.load in Python."
+        )
+    with replacing(output) as scratch:
+        write_arrays(scratch, results)
+    if as_json:
+        described = {
+            name: {"dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()
+        }
+        print_json({"path": str(output), "outputs": described})
+    else:
+        listed = ", ".join(f"{name} {list(array.shape)}" for name, array in results.items())
+        out.print(plain(f"Wrote {output}: {listed}"), soft_wrap=True)
+
+
+def _print_times(times: Sequence["Time"]) -> None:
+    from graphfit.report.summary import spell_time
+
+    rows = [
+        [
+            each.name,
+            spell_time(each.seconds),
+            " to ".join(map(spell_time, each.interval)),
+            f"{times[0].seconds / each.seconds:.2f}x",
+        ]
+        for each in times
+    ]
+    print_table(out, (["Runner", "Time", "90% interval", "Speed"], rows))
+
+
+def bench(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PLAN_OR_MODEL...", help="All must take the same inputs.")
+    ],
+    samples: options.SamplesOption = None,
+    shape: options.ShapeOption = None,
+    targets: options.TargetsOption = None,
+    threads: options.ThreadsOption = None,
+    seconds: SecondsOption = 3,
+    as_json: JsonFlag = False,
+) -> None:
+    """Time plans, and models on each engine, in turns."""
+    from graphfit.deploy import side_by_side
+
+    times = side_by_side.bench(paths, samples, options.parse_shapes(shape), targets, threads, seconds)
+    if as_json:
+        print_json({"times": times, "made_up_inputs": samples is None})
+        return
+    _print_times(times)
+    if samples is None:
+        out.print("Timed on made-up inputs. Give --samples to time your own.")
+
+
+def compare(
+    original: Annotated[Path, typer.Argument(help="The model or plan whose outputs count as right.")],
+    other: Annotated[Path, typer.Argument(help="The plan or model to judge.")],
+    samples: options.SamplesOption = None,
+    shape: options.ShapeOption = None,
+    max_error: options.MaxErrorOption = None,
+    metric: Annotated[str | None, typer.Option(help=options.METRIC_HELP)] = None,
+    aggregate: Annotated[str | None, typer.Option(help=options.AGGREGATE_HELP)] = None,
+    threads: options.ThreadsOption = None,
+    seconds: SecondsOption = 2,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure the error and speed of one against the other. Exits with 1 beyond the budget: by default the plan's."""
+    from graphfit.deploy import side_by_side
+    from graphfit.report.summary import measured_error
+
+    shapes, budget = options.parse_shapes(shape), options.parse_budget(max_error)
+    result = side_by_side.compare(
+        original, other, samples, shapes, budget, metric, aggregate, threads, seconds
+    )
+    if as_json:
+        print_json(result)
+    else:
+        _print_times(result.times)
+        line = measured_error(result.verdict, result.budget, "samples" if samples else "made-up inputs")
+        if result.within_budget is not None:
+            line += (
+                f": {'within' if result.within_budget else 'BEYOND'} the budget of {result.verdict.limit:g}"
+            )
+        out.print(plain(f"\n{line}."), soft_wrap=True)
+    if result.within_budget is False:
+        raise typer.Exit(1)
+
+
+def export(
+    plan: PlanArgument,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="The .onnx file to write.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a one-stage plan as one standard model file."""
+    from graphfit.deploy.export import export
+
+    result = export(plan, output)
+    if as_json:
+        print_json(result)
+        return
+    lines = [f"Wrote {output}. The plan's time and error hold on {result.target} with these settings:"]
+    lines += [f"  {key} = {value}" for key, value in result.settings.items()]
+    out.print(plain("\n".join(lines + result.notes)), soft_wrap=True)

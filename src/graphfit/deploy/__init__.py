@@ -1,0 +1,1 @@
+"""What is done with a finished plan: export it, time it, and compare it with others."""

@@ -1,0 +1,64 @@
+"""A plan as one standard model file."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from graphfit.engines.contract import engine
+from graphfit.errors import InputError
+from graphfit.formats import read_model, write_model
+from graphfit.plan.executor import settings_of
+from graphfit.plan.folder import Plan
+
+
+class Export(msgspec.Struct):
+    """The plan's time and error hold for this file only on `target`, with `settings`."""
+
+    path: str
+    target: str
+    settings: dict[str, str]
+    notes: list[str]
+
+
+def _require_destination(path: Path, plan: Plan) -> None:
+    if plan.folder.resolve() in path.resolve().parents:
+        raise InputError(f"{path} lies inside the plan. Choose a path outside it.")
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"{path} is no name for an ONNX file. Choose one that ends in .onnx.")
+    if path.exists():
+        try:
+            is_ours = read_model(path).producer_name == "graphfit"
+        except InputError:
+            is_ours = False
+        if not is_ours:
+            raise InputError(
+                f"{path} holds something that graphfit did not export. Choose another path, or remove it."
+            )
+
+
+def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) -> Export:
+    """Write the tuned model of a one-stage plan. It replaces only an earlier export."""
+    plan = plan if isinstance(plan, Plan) else Plan.open(plan)
+    route = next(route for route in plan.manifest.variants[0].routes if route.guard.max_elements is None)
+    stage = route.stages[0]
+    if len(route.stages) > 1 or stage.file is None:
+        parts = ", ".join(f"{each.target} {each.precision}" for each in route.stages)
+        raise InputError(
+            f"This plan has {len(route.stages)} stages ({parts}), and one file runs on one engine at one "
+            "precision. Tune again with --single-stage."
+        )
+    _require_destination(Path(path), plan)
+    plan.require_intact(stage.file)
+    model = read_model(plan.folder / stage.file)
+    model.producer_name, model.producer_version = "graphfit", plan.manifest.written_by.rpartition(" ")[2]
+    write_model(model, path)
+    notes = []
+    if route.guard.shapes:
+        notes.append(
+            f"The plan's figures are for the input sizes {route.guard.shapes}; the file leaves them free."
+        )
+    if route.guard.unfed:
+        notes.append(f"These inputs are fixed to their defaults: {', '.join(route.guard.unfed)}.")
+    settings = engine(stage.target.partition(":")[0]).configuration(settings_of(stage))
+    return Export(str(path), stage.target, settings, notes)

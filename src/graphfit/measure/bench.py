@@ -1,0 +1,119 @@
+"""What the worker process does with candidate routes: compile, run, time and profile them."""
+
+import statistics
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from graphfit.engines import cpu
+from graphfit.engines.contract import Call, Compiled, Feed, Kernel, engine
+from graphfit.errors import EngineError, first_line
+from graphfit.measure.timing import Timing, time_interleaved
+from graphfit.plan.executor import Executor, chain, compile_stage, settings_of
+from graphfit.plan.schema import Route, Stage
+
+# Compiled stages stay for later calls, up to this much in model files, or this many.
+_KEPT_BYTES = 2 << 30
+_KEPT_STAGES = 64
+_compiled: OrderedDict[bytes, tuple[Compiled, int]] = OrderedDict()
+
+
+class Workplace(NamedTuple):
+    """Where a search keeps its stage files, and what its model takes and gives."""
+
+    folder: Path
+    inputs: list[str]
+    outputs: list[str]
+
+
+def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:
+    def key(stage: Stage, route: Route) -> bytes:
+        return msgspec.json.encode([stage, len(route.stages) > 1])
+
+    needed = {key(stage, route): (stage, route) for route in routes for stage in route.stages}
+    for name, (stage, route) in needed.items():
+        if name not in _compiled:
+            size = sum(path.stat().st_size for path in place.folder.glob(f"{stage.file}*"))
+            _compiled[name] = (
+                compile_stage(stage, place.folder, cpu.usable_threads(), len(route.stages) > 1),
+                size,
+            )
+        _compiled.move_to_end(name)
+    while len(_compiled) > len(needed) and (
+        len(_compiled) > _KEPT_STAGES or sum(size for _, size in _compiled.values()) > _KEPT_BYTES
+    ):
+        _compiled.popitem(last=False)
+    return [[_compiled[key(stage, route)][0] for stage in route.stages] for route in routes]
+
+
+def _calls(place: Workplace, routes: Sequence[Route]) -> list[Call]:
+    compiled = _compile(place, routes)
+    return [
+        Executor(route, stages, place.inputs, place.outputs)
+        for route, stages in zip(routes, compiled, strict=True)
+    ]
+
+
+_latest: dict[bytes, Call] = {}
+
+
+def run(place: Workplace, route: Route, feed: Feed) -> list[Any]:
+    key = msgspec.json.encode(route)
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = _calls(place, [route])[0]
+    return _latest[key](feed)
+
+
+def time_routes(
+    place: Workplace, routes: Sequence[Route], feeds: Sequence[Feed], seconds: float, callers: int = 1
+) -> list[Timing]:
+    return time_interleaved(_calls(place, routes), feeds, seconds, callers)
+
+
+def time_stages(
+    place: Workplace, routes: Sequence[Route], feeds: Sequence[Feed], seconds: float
+) -> list[list[float]]:
+    """Seconds in each stage of each route. A stage timed alone would find its weights in the caches."""
+    logs: list[list[list[float]]] = [[[] for _ in route.stages] for route in routes]
+
+    def logged(call: Call, log: list[float]) -> Call:
+        def timed(feed: Feed) -> list[Any]:
+            start = time.perf_counter()
+            outputs = call(feed)
+            log.append(time.perf_counter() - start)
+            return outputs
+
+        return timed
+
+    chains = []
+    for route, compiled, route_logs in zip(routes, _compile(place, routes), logs, strict=True):
+        stages = zip(route.stages, compiled, route_logs, strict=True)
+        calls = [logged(each.caller(set(stage.outputs)), log) for stage, each, log in stages]
+        chains.append(chain(route.stages, calls, place.outputs))
+    try:
+        time_interleaved(chains, feeds, seconds)
+    except Exception as error:  # The engines' exceptions share no base class.
+        raise EngineError(first_line(error)) from error
+    return [[statistics.median(log[len(feeds) :]) for log in route_logs] for route_logs in logs]
+
+
+def profile(place: Workplace, route: Route, feeds: Sequence[Feed]) -> list[Kernel]:
+    """The kernels that the engines really ran for this route, with their times."""
+    kernels, values = [], [dict(feed) for feed in feeds]
+    try:
+        for index, stage in enumerate(route.stages):
+            inputs = [{name: known[name] for name in stage.inputs if name in known} for known in values]
+            runtime = engine(stage.target.partition(":")[0])
+            kernels += runtime.profile(place.folder / str(stage.file), settings_of(stage), inputs)
+            if index + 1 < len(route.stages):
+                call = _compile(place, [route])[0][index].caller()
+                for known, feed in zip(values, inputs, strict=True):
+                    known.update(zip(stage.outputs, call(feed), strict=True))
+    except Exception as error:
+        raise EngineError(first_line(error)) from error
+    return kernels

@@ -1,0 +1,246 @@
+"""Measure what each alternative of each piece, each recipe of each site, and each boundary costs."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from graphfit.engines.contract import Feed
+from graphfit.errors import EngineError
+from graphfit.measure.budget import Judge
+from graphfit.measure.clock import Clock
+from graphfit.measure.lab import Lab
+from graphfit.placement.alternatives import Alternative, Cost, Costs, Link, PieceOption, Placement, SiteOption
+from graphfit.placement.merge import Builder, Settings
+from graphfit.precision.recipes import STATIC
+from graphfit.targets.contract import EngineTarget
+
+_log = logging.getLogger("graphfit")
+_LEAST_CUT_SHARE = 0.005  # Of the whole time. Noise must not make a boundary look free.
+_HOPELESS = 1.3  # A recipe that is this much slower on one target than on another is not studied there.
+_MAX_CULPRITS = 3
+
+
+class Meter:
+    """`whole_seconds` times placements against the incumbent. Parts are scaled to add up to those times."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        settings: Settings,
+        lab: Lab,
+        judge: Judge,
+        feeds: Sequence[Feed],
+        samples: Sequence[int],
+        whole_seconds: Callable[[Sequence[Placement]], list[float | None]],
+    ) -> None:
+        self._builder, self._layout, self._settings = builder, builder.layout, settings
+        self._lab, self._judge, self._feeds, self._samples = lab, judge, feeds, samples
+        self._whole_seconds = whole_seconds
+
+    def costs(self, alternatives: Sequence[Alternative], clock: Clock) -> Costs:
+        """What `clock` leaves no time for is left out of the options."""
+        timed = zip(
+            alternatives, self._whole_seconds([self._layout.spread(a) for a in alternatives]), strict=True
+        )
+        wholes = dict(sorted(((a, seconds) for a, seconds in timed if seconds), key=lambda item: item[1]))
+        if not wholes:
+            return Costs([], [], [])
+        sites = self._site_options(wholes, clock.share(0.6)) if any(self._builder.recipes) else []
+        pieces, links = self._piece_options(wholes, clock)
+        # A piece's time and error do not depend on the size of the dynamic groups, but its sites' do.
+        grouped = {option.alternative for option in sites if option.alternative.dynamic_group}
+        for alternative in sorted(grouped):
+            plain = msgspec.structs.replace(alternative, dynamic_group=0)
+            pieces += [
+                msgspec.structs.replace(o, alternative=alternative) for o in pieces if o.alternative == plain
+            ]
+            sites += [
+                msgspec.structs.replace(o, alternative=alternative) for o in sites if o.alternative == plain
+            ]
+        return Costs(pieces, sites, links)
+
+    def _squared_load(self, placement: Placement, samples: Sequence[int], merge: bool = True) -> float:
+        results = self._lab.against_original(self._builder.route(placement, self._settings, merge), samples)
+        return float(np.mean([self._judge.smooth_load(*result) ** 2 for result in results]))
+
+    def _piece_options(
+        self, wholes: Mapping[Alternative, float], clock: Clock
+    ) -> tuple[list[PieceOption], list[Link]]:
+        layout, count = self._layout, len(self._layout.pieces)
+        spreads = {alternative: layout.spread(alternative) for alternative in wholes}
+        try:
+            shares, links = (
+                self._time_pieces(spreads, min(wholes.values())) if count > 1 and clock.left > 0 else ({}, [])
+            )
+        except EngineError as error:
+            _log.info("The pieces do not run apart (%s)", error)
+            shares, links = {}, []
+        is_cut = bool(shares)
+        if not is_cut:  # The pieces then stay together.
+            shares = {alternative: np.full(count, 1 / count) for alternative in wholes}
+            links = [Link(piece, piece + 1, *[max(wholes.values())] * 2) for piece in range(count - 1)]
+        exact = next((spread for spread in spreads.values() if spread.is_exact), None)
+        options = {}
+        for alternative, spread in spreads.items():
+            loads = np.zeros(count)
+            if not spread.is_exact:
+                try:
+                    loads = self._piece_loads(spread, exact if is_cut else None, clock.share(0.5))
+                except EngineError:
+                    continue
+            for piece, taken in enumerate(spread.pieces):
+                cost = Cost(
+                    float(wholes[alternative] * shares[alternative][piece]),
+                    float(loads[piece]),
+                    layout.weight_bytes(piece),
+                )
+                if taken == alternative or (piece, taken) not in options:
+                    options[piece, taken] = PieceOption(piece, taken, cost)
+        return list(options.values()), links
+
+    def _time_pieces(
+        self, spreads: Mapping[Alternative, Placement], fastest: float
+    ) -> tuple[dict[Alternative, np.ndarray], list[Link]]:
+        """Each piece's share of its alternative's time, and the boundaries' costs."""
+        lead, *others = spreads.values()
+        rival = next((other for other in others if other.pieces[-1].target != lead.pieces[-1].target), lead)
+        in_turns = Placement(
+            tuple((lead, rival)[piece % 2].pieces[piece] for piece in range(len(lead.pieces)))
+        )
+        routes = [
+            self._builder.route(each, self._settings, merge=False) for each in (*spreads.values(), in_turns)
+        ]
+        routes.append(self._builder.route(lead, self._settings))
+        *apart, switching, merged = map(np.array, self._lab.time_stages(routes, self._feeds, 0.5))
+        times = dict(zip(spreads.values(), apart, strict=True))
+        unit, cuts = fastest / merged.sum(), len(lead.pieces) - 1
+        each_cut = max(unit * (apart[0].sum() - merged.sum()) / cuts, _LEAST_CUT_SHARE * fastest)
+        unswitched = sum(times[(lead, rival)[piece % 2]][piece] for piece in range(cuts + 1))
+        each_switch = max(unit * (switching.sum() - unswitched) / cuts, _LEAST_CUT_SHARE * fastest)
+        crossing = self._layout.crossing[self._layout.cuts[1:-1]] + 1
+        seconds = each_cut * (1 + crossing / crossing.mean()) / 2
+        links = [
+            Link(piece, piece + 1, float(cost), float(cost + each_switch))
+            for piece, cost in enumerate(seconds)
+        ]
+        return {
+            alternative: parts / parts.sum() for alternative, parts in zip(spreads, apart, strict=True)
+        }, links
+
+    def _piece_loads(self, lossy: Placement, exact: Placement | None, clock: Clock) -> np.ndarray:
+        """The error of each piece when it alone is lossy, scaled to add up to that of all together."""
+        count, watch = len(lossy.pieces), Clock()
+        total = self._squared_load(lossy, self._samples[:4])
+        affordable = min(len(self._samples), int(clock.left / (watch.elapsed / 4 * 2 * count)))
+        if exact is None or affordable < 1:
+            return np.full(count, total / count)
+        samples = self._samples[:affordable]
+        alone = (
+            Placement((*exact.pieces[:p], lossy.pieces[p], *exact.pieces[p + 1 :])) for p in range(count)
+        )
+        loads = np.array([self._squared_load(placement, samples, merge=False) for placement in alone])
+        return loads * max(total, self._squared_load(lossy, samples)) / max(loads.sum(), 1e-30)
+
+    def _site_seconds(self, placement: Placement, whole: float) -> np.ndarray:
+        """Each site's time, from the kernels that the engine really ran."""
+        kernels = self._lab.profile(self._builder.route(placement, self._settings), self._feeds * 2)
+        seconds = np.zeros(len(self._layout.sites))
+        for kernel in kernels:
+            if (site := self._layout.site_of_kernel(kernel.label)) is not None:
+                seconds[site] += kernel.seconds
+        return seconds * whole / max(sum(kernel.seconds for kernel in kernels), 1e-12)
+
+    def _all_in(self, alternative: Alternative, recipe: int) -> Placement:
+        layout = self._layout
+        spread = layout.spread(msgspec.structs.replace(alternative, dynamic_group=recipe))
+        sites = [
+            (site, recipe)
+            for site, recipes in enumerate(self._builder.recipes)
+            if recipes and recipe in recipes.squared_load
+            if spread.pieces[layout.piece_of(site)].target == alternative.target
+            and layout.takes_int8(site, alternative.target)
+        ]
+        return Placement(spread.pieces, tuple(sites))
+
+    def _expected(self, site: int, recipe: int) -> float:
+        recipes = self._builder.recipes[site]
+        assert recipes is not None
+        return recipes.squared_load[recipe]
+
+    def _without_culprits(self, placement: Placement, clock: Clock) -> Placement:
+        """Engines get some int8 patterns wrong. Find those sites by bisection, and leave them in float."""
+        samples, sites = self._samples[:2], list(placement.recipes)
+
+        def is_wrong(count: int) -> bool:
+            expected = sum(self._expected(*item) for item in sites[:count]) + in_float
+            return (
+                self._squared_load(Placement(placement.pieces, tuple(sites[:count])), samples)
+                > 1 + 50 * expected
+            )
+
+        in_float = self._squared_load(
+            Placement(tuple(msgspec.structs.replace(a, dynamic_group=0) for a in placement.pieces)), samples
+        )
+        for _ in range(_MAX_CULPRITS):
+            if clock.left < 0 or not is_wrong(len(sites)):
+                break
+            right, wrong = 0, len(sites)
+            while wrong - right > 1:
+                middle = (right + wrong) // 2
+                right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
+            del sites[right]
+        return Placement(placement.pieces, tuple(sites))
+
+    def _site_options(self, wholes: Mapping[Alternative, float], clock: Clock) -> list[SiteOption]:
+        # Each target is studied at its fastest precision, and the fastest target first.
+        leads = {a.target: a for a in reversed(wholes)}
+        targets = [self._layout.targets[name] for name in dict.fromkeys(a.target for a in wholes)]
+        jobs = [
+            (leads[target.name], recipe)
+            for target in targets
+            if isinstance(target, EngineTarget) and "int8" in target.precisions()
+            for recipe in (STATIC, *reversed(target.dynamic_groups))
+        ]
+        in_float: dict[Alternative, np.ndarray] = {}
+        best: dict[int, float] = {}
+        options = []
+        for lead, recipe in itertools.takewhile(lambda job: clock.left > 0 or job is jobs[0], jobs):
+            with contextlib.suppress(EngineError):
+                placement = self._all_in(lead, recipe)
+                placement = self._without_culprits(placement, clock) if placement.recipes else placement
+                whole = self._whole_seconds([placement])[0] if placement.recipes else None
+                if whole is None or whole > _HOPELESS * best.setdefault(recipe, whole):
+                    continue
+                siblings = [alternative for alternative in wholes if alternative.target == lead.target]
+                for alternative in siblings:
+                    if alternative not in in_float:
+                        in_float[alternative] = self._site_seconds(
+                            self._layout.spread(alternative), wholes[alternative]
+                        )
+                in_int8 = self._in_int8(placement, whole, in_float[lead], wholes[lead])
+                options += [
+                    self._site_option(site, recipe, alternative, in_int8[site] - in_float[alternative][site])
+                    for alternative in siblings
+                    for site, _ in placement.recipes
+                ]
+        return options
+
+    def _in_int8(
+        self, placement: Placement, whole: float, in_float: np.ndarray, whole_in_float: float
+    ) -> np.ndarray:
+        seconds = self._site_seconds(placement, whole)
+        sites = [site for site, _ in placement.recipes]
+        # What the kernels between the layers gained or lost is shared out among the sites.
+        unexplained = (whole - whole_in_float) - (seconds - in_float)[sites].sum()
+        weights = in_float + 1e-3 * whole / len(sites)
+        return seconds + unexplained * weights / weights[sites].sum()
+
+    def _site_option(self, site: int, recipe: int, alternative: Alternative, seconds: float) -> SiteOption:
+        size = -3 * sum(layer.weights.size for layer in self._layout.sites[site].layers)
+        cost = Cost(float(seconds), self._expected(site, recipe), size)
+        grouped = msgspec.structs.replace(alternative, dynamic_group=recipe)
+        return SiteOption(site, recipe, self._layout.piece_of(site), grouped, cost)

@@ -1,0 +1,121 @@
+"""One form of the model, cut into pieces, with its layers and what each target refuses."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import onnx_ir as ir
+
+from graphfit.formats import dialect_of
+from graphfit.formats.onnx.layers import find_layers
+from graphfit.graph import walk
+from graphfit.graph.layers import Site, sites_of
+from graphfit.graph.origin import origin, set_origin
+from graphfit.graph.pieces import with_input_shapes
+from graphfit.placement import annotate, cut
+from graphfit.placement.alternatives import Alternative, Placement
+from graphfit.targets.contract import Target
+from graphfit.targets.registry import DEFAULT_CPU
+
+LAST_RESORT = Alternative(DEFAULT_CPU, "float32")
+_TAG = re.compile(r"gf(\d+)_")
+
+
+def _tag_names(graph: ir.Graph) -> None:
+    """Put each node's position into its names. Engines keep parts of names in the labels of their kernels."""
+    for position, node in enumerate(graph):
+        set_origin(node, [node])
+        node.name = f"gf{position}_{node.op_type}"
+        for index, value in enumerate(node.outputs):
+            if value.name and not value.is_graph_output():
+                value.name = f"gf{position}_{index}"
+
+
+class Layout:
+    """Takes `model` for its own. `typical_shapes` are the input sizes by which work and bytes are judged."""
+
+    def __init__(
+        self,
+        name: str,
+        model: ir.Model,
+        targets: Sequence[Target],
+        typical_shapes: dict[str, Sequence[int | None]],
+        pin_to_host: bool = True,
+    ) -> None:
+        self.name, self.model = name, model
+        self.targets = {target.name: target for target in targets}
+        _tag_names(model.graph)
+        dialect = dialect_of(model)
+        dialect.infer_shapes(model)
+        self.nodes = list(model.graph)
+        self.refusals = [annotate.refusals(node, targets, pin_to_host) for node in self.nodes]
+        self.sites: list[Site] = sites_of(find_layers(model))
+        self._position = {v.name: i for i, node in enumerate(self.nodes) for v in node.outputs}
+        self._position |= {node.name: position for position, node in enumerate(self.nodes)}
+
+        sized = with_input_shapes(model, typical_shapes)
+        dialect.infer_shapes(sized)
+        self.multiply_adds = [annotate.multiply_adds(node) for node in sized.graph]
+        self.crossing = cut.crossing_bytes(sized.graph, [(min(own), max(own)) for own in self._site_nodes])
+        outputs = model.graph.outputs
+        if all(value.producer() for value in outputs) and len(set(outputs)) == len(outputs):
+            self.cuts = cut.cut_positions(
+                [annotate.work(node) for node in sized.graph], self.refusals, self.crossing
+            )
+        else:
+            self.cuts = [0, len(self.nodes)]  # No piece would own an output that no node of its own makes.
+        self.pieces = [range(*ends) for ends in itertools.pairwise(self.cuts)]
+
+    @cached_property
+    def _site_nodes(self) -> list[list[int]]:
+        return [
+            [
+                self._position[name]
+                for layer in site.layers
+                for name in (layer.node, layer.rectified or layer.output)
+            ]
+            for site in self.sites
+        ]
+
+    @cached_property
+    def _site_at(self) -> dict[int, int]:
+        return {position: site for site, own in enumerate(self._site_nodes) for position in own}
+
+    def piece_of(self, site: int) -> int:
+        return bisect.bisect_right(self.cuts, self._site_nodes[site][0]) - 1
+
+    def site_of_kernel(self, label: str) -> int | None:
+        """The site whose work an executed kernel does, going by the first node in its label."""
+        tag = _TAG.search(label)
+        return self._site_at.get(int(tag[1])) if tag else None
+
+    def nodes_of(self, site: int) -> list[ir.Node]:
+        return [self.nodes[self._position[layer.node]] for layer in self.sites[site].layers]
+
+    def multiply_adds_of(self, site: int) -> int:
+        return sum(self.multiply_adds[self._position[layer.node]] for layer in self.sites[site].layers)
+
+    def weight_bytes(self, piece: int) -> int:
+        read = {value for position in self.pieces[piece] for value in walk.values_read(self.nodes[position])}
+        return sum(value.const_value.nbytes for value in read if value.const_value is not None)
+
+    def users_name(self, position: int) -> str:
+        return origin(self.nodes[position])[0]
+
+    def takes(self, piece: int, target: str) -> bool:
+        return not any(target in self.refusals[position] for position in self.pieces[piece])
+
+    def takes_int8(self, site: int, target: str) -> bool:
+        return not any(self.targets[target].refusal(node, "int8") for node in self.nodes_of(site))
+
+    def spread(self, alternative: Alternative) -> Placement:
+        """`alternative` wherever its target takes the piece. The rest goes to a target that does."""
+        others = [Alternative(name, "float32") for name in self.targets]
+        return Placement(
+            tuple(
+                next((each for each in (alternative, *others) if self.takes(piece, each.target)), LAST_RESORT)
+                for piece in range(len(self.pieces))
+            )
+        )

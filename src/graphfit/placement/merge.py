@@ -1,0 +1,149 @@
+"""Turn a placement into a route: neighbouring pieces that run alike become one stage, and one file."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import onnx_ir as ir
+
+from graphfit.formats import dialect_of, write_model
+from graphfit.formats.onnx.quantized import write_quantized
+from graphfit.graph.pieces import extract, with_input_shapes
+from graphfit.pipeline import Toggles, run_hooks, run_phase
+from graphfit.placement.alternatives import Alternative, Placement
+from graphfit.placement.layout import Layout
+from graphfit.plan.schema import Guard, Route, Stage
+from graphfit.precision.recipes import STATIC, SiteRecipes
+from graphfit.targets.contract import EngineTarget
+from graphfit.targets.phases import Hook, Phase
+from graphfit.targets.registry import default_registry
+
+Sizes = tuple[tuple[str, tuple[int | None, ...]], ...]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """How a placement is run."""
+
+    threads: int
+    callers: int = 1  # Calls that run at once, and share the threads.
+    options: tuple[tuple[str, str, str], ...] = ()  # (target, engine setting, value)
+    shapes: Sizes = ()  # Input sizes that are fixed ahead of compiling.
+    forms: tuple[str, ...] = ()  # Rewrites of each stage, after its layers are in int8.
+
+
+class Run(NamedTuple):
+    """The pieces of one stage."""
+
+    alternative: Alternative
+    positions: range
+    recipes: tuple[tuple[int, int], ...]
+
+
+def runs_of(layout: Layout, placement: Placement, merge: bool = True) -> list[Run]:
+    runs = []
+    for _, group in itertools.groupby(
+        range(len(layout.pieces)), lambda p: placement.pieces[p] if merge else p
+    ):
+        pieces = list(group)
+        recipes = tuple(item for item in placement.recipes if layout.piece_of(item[0]) in pieces)
+        runs.append(
+            Run(
+                placement.pieces[pieces[0]],
+                range(layout.cuts[pieces[0]], layout.cuts[pieces[-1] + 1]),
+                recipes,
+            )
+        )
+    return runs
+
+
+def remove_files(folder: Path, keep: Iterable[Route]) -> None:
+    """Delete the stage files of all other routes. A builder writes one again when it is needed."""
+    kept = tuple(str(stage.file) for route in keep for stage in route.stages)
+    for path in folder.glob("stage-*"):
+        if not path.name.startswith(kept):
+            path.unlink(missing_ok=True)
+
+
+class Builder:
+    def __init__(
+        self, layout: Layout, folder: Path, toggles: Toggles, forms: dict[str, Sequence[Hook]]
+    ) -> None:
+        self.layout, self._folder, self._toggles, self._forms = layout, folder, toggles, forms
+        self.recipes: Sequence[SiteRecipes | None] = []
+        self._ports: dict[str, tuple[list[str], list[str]]] = {}
+        self._sizes: dict[Sizes, dict[str, list[int | None]]] = {}
+
+    def route(self, placement: Placement, settings: Settings, merge: bool = True) -> Route:
+        stages = [self._stage(run, settings) for run in runs_of(self.layout, placement, merge)]
+        return Route(stages, Guard(shapes={name: list(sizes) for name, sizes in settings.shapes}))
+
+    def _stage(self, run: Run, settings: Settings) -> Stage:
+        target = self.layout.targets.get(run.alternative.target) or default_registry().find(
+            run.alternative.target
+        )
+        assert isinstance(target, EngineTarget)
+        file = self._file(run, target, settings.forms)
+        threads, options = settings.threads, dict[str, str]()
+        if settings.callers > 1:
+            threads, options = target.concurrent_settings(threads, settings.callers)
+        if any(recipe != STATIC for _, recipe in run.recipes):
+            options |= target.dynamic_options(run.alternative.dynamic_group)
+        options |= {key: value for owner, key, value in settings.options if owner == target.name}
+        inputs, outputs = self._ports[file]
+        known = (
+            self._known_sizes(settings.shapes) if settings.shapes and target.gains_from_static_shapes else {}
+        )
+        return Stage(
+            target.name,
+            inputs,
+            outputs,
+            file,
+            precision=run.alternative.precision,  # type: ignore[arg-type]
+            threads=threads,
+            options=options,
+            shapes={name: known[name] for name in inputs if name in known},
+        )
+
+    def _known_sizes(self, shapes: Sizes) -> dict[str, list[int | None]]:
+        """The sizes of the inputs and of all that may cross a cut, as they follow from `shapes`."""
+        if shapes not in self._sizes:
+            model = with_input_shapes(self.layout.model, dict(shapes))
+            dialect_of(model).infer_shapes(model)
+            values = [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
+            self._sizes[shapes] = {
+                str(value.name): [size if isinstance(size, int) else None for size in value.shape]
+                for value in values
+                if value.shape
+            }
+        return self._sizes[shapes]
+
+    def _file(self, run: Run, target: EngineTarget, forms: tuple[str, ...]) -> str:
+        # Targets share a file unless something of their own goes into it.
+        owner = target.name if run.recipes or target.hooks() else None
+        key = self.layout.name, run.positions.start, run.positions.stop, run.recipes, owner, forms
+        suffix = dialect_of(self.layout.model).suffix
+        name = f"stage-{hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:12]}{suffix}"
+        if name not in self._ports or not (self._folder / name).exists():
+            model = self._model(run, target, forms)
+            write_model(model, self._folder / name)
+            graph = model.graph
+            self._ports[name] = [str(v.name) for v in graph.inputs], [str(v.name) for v in graph.outputs]
+        return name
+
+    def _model(self, run: Run, target: EngineTarget, forms: tuple[str, ...]) -> ir.Model:
+        layout = self.layout
+        model = extract(layout.model, layout.nodes[run.positions.start : run.positions.stop])
+        if run.recipes:
+            made = [(layout.sites[site], self.recipes[site], recipe) for site, recipe in run.recipes]
+            layers = [
+                layer for site, recipes, recipe in made if recipes for layer in recipes.layers(site, recipe)
+            ]
+            write_quantized(model, layers, target.int8_style())
+        if forms:
+            model = run_hooks(model, [hook for form in forms for hook in self._forms[form]], self._toggles)
+        for phase in (Phase.PIECE, Phase.MERGED, Phase.BUILD):
+            model = run_phase(model, phase, [target], self._toggles)
+        return model

@@ -1,0 +1,58 @@
+"""Run samples through the float model, and keep what rounding needs to know of its tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfit.engines.contract import Feed
+from graphfit.formats import dialect_of
+from graphfit.graph.layers import Layer, Site
+from graphfit.graph.pieces import exposing
+from graphfit.measure.clock import Clock
+from graphfit.measure.error import NEIGHBOURS
+from graphfit.precision.statistics import Moments, Ranges
+
+
+@dataclass
+class Calibration:
+    ranges: dict[tuple[str, int], Ranges]  # By tensor and channel axis.
+    moments: dict[Layer, Moments]
+    samples: int = 0
+
+    def of_input(self, site: Site) -> Ranges:
+        return self.ranges[site.lead.input, site.lead.channel_axis]
+
+    def of_output(self, layer: Layer) -> Ranges | None:
+        return self.ranges.get((layer.rectified or layer.output, layer.channel_axis))
+
+
+def calibrate(
+    model: ir.Model, sites: Sequence[Site], feeds: Sequence[Feed], with_outputs: bool, seed: int, clock: Clock
+) -> Calibration:
+    """Stream `feeds` until they or `clock` run out. `with_outputs` adds the ranges of convolutions' outputs."""
+    layers = [layer for site in sites for layer in site.layers]
+    ranges = {(layer.input, layer.channel_axis): Ranges(layer.channels) for layer in layers}
+    for layer in layers:
+        if with_outputs and layer.window:
+            ranges.setdefault((layer.rectified or layer.output, layer.channel_axis), Ranges(len(layer.bias)))
+    result = Calibration(ranges, {layer: Moments(layer, len(feeds)) for layer in layers})
+    names = list(dict.fromkeys(name for name, _ in ranges))
+    dialect, rng = dialect_of(model), np.random.default_rng(seed)
+    run = dialect.runner(exposing(model, names))
+    for index, feed in enumerate(feeds):
+        if clock.left < 0 and index >= 2 * NEIGHBOURS:
+            break
+        # A masked or overflowing element says nothing about the range that is worth covering.
+        values = {name: _finite(x) for name, x in zip(names, run(feed), strict=True)}
+        for (name, axis), reach in ranges.items():
+            reach.add(values[name], axis, same_source=len(feeds) > 4 * NEIGHBOURS and index % NEIGHBOURS > 0)
+        for layer, moments in result.moments.items():
+            moments.add(values[layer.input], rng)
+        result.samples += 1
+    return result
+
+
+def _finite(x: np.ndarray) -> np.ndarray:
+    return x if np.isfinite(x.sum()) else np.nan_to_num(x, nan=0, posinf=0, neginf=0)

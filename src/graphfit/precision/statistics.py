@@ -1,0 +1,104 @@
+"""Running summaries of a tensor over many samples. None of them grows with the number of samples."""
+
+import math
+
+import numpy as np
+
+from graphfit.graph.layers import Layer
+
+# Weights are rounded in runs of at most this many inputs. Time and memory grow with its square.
+MAX_BLOCK = 1536
+
+
+class Ranges:
+    """How far each channel reaches. The second-farthest source of samples shows what an unseen one may do."""
+
+    def __init__(self, channels: int) -> None:
+        # [the current source, the farthest before it, the second-farthest], counting zero as seen.
+        self._above, self._below = np.zeros((3, channels)), np.zeros((3, channels))
+        self.positions = 0
+
+    def add(self, x: np.ndarray, channel_axis: int, same_source: bool = False) -> None:
+        others = tuple(axis for axis in range(x.ndim) if axis != channel_axis % x.ndim)
+        extremes = x.max(axis=others, initial=0), -x.min(axis=others, initial=0)
+        for side, extreme in zip((self._above, self._below), extremes, strict=True):
+            if not same_source:
+                side[1:], side[0] = _two_largest(side), 0
+            np.maximum(side[0], extreme, out=side[0])
+        self.positions += x.size // x.shape[channel_axis]
+
+    @property
+    def high(self) -> np.ndarray:
+        """[the farthest, the second-farthest] for each channel."""
+        return _two_largest(self._above)
+
+    @property
+    def low(self) -> np.ndarray:
+        return -_two_largest(self._below)
+
+
+def _two_largest(rows: np.ndarray) -> np.ndarray:
+    return np.sort(rows, axis=0)[:0:-1]
+
+
+class Moments:
+    """The mean and covariance of what one layer's weights multiply, in independent blocks."""
+
+    def __init__(self, layer: Layer, expected_samples: int) -> None:
+        self._layer = layer
+        groups, _, inputs, taps = layer.weights.shape
+        self._width = inputs * taps
+        runs = math.ceil(self._width / MAX_BLOCK)
+        self.block = math.ceil(self._width / runs)
+        self._shape = groups, runs, self.block
+        self._rows_per_sample = math.ceil(max(4096, 6 * self.block) / expected_samples)
+        self._centre: np.ndarray | None = None
+        self._sum = np.zeros((groups * runs, self.block))
+        self._products = np.zeros((groups * runs, self.block, self.block), np.float32)
+        self._pending: list[np.ndarray] = []
+        self.rows = 0
+
+    def in_blocks(self, array: np.ndarray, fill: float = 0) -> np.ndarray:
+        """[groups, n, inputs * taps] -> [blocks, n, block]"""
+        groups, runs, block = self._shape
+        padded = np.pad(array, [(0, 0), (0, 0), (0, runs * block - self._width)], constant_values=fill)
+        return padded.reshape(groups, -1, runs, block).swapaxes(1, 2).reshape(groups * runs, -1, block)
+
+    def from_blocks(self, array: np.ndarray) -> np.ndarray:
+        groups, runs, block = self._shape
+        joined = array.reshape(groups, runs, -1, block).swapaxes(1, 2).reshape(groups, -1, runs * block)
+        return joined[:, :, : self._width]
+
+    def add(self, x: np.ndarray, rng: np.random.Generator) -> None:
+        if x.size:
+            self._pending.append(self._layer.patches(x, self._rows_per_sample, rng).copy())
+        # A product of few rows spends its time on rewriting the matrix.
+        if sum(map(len, self._pending)) >= 512:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        rows = np.concatenate(self._pending)
+        self._pending.clear()
+        blocks = self.in_blocks(rows.reshape(len(rows), self._shape[0], -1).swapaxes(0, 1))
+        if self._centre is None:  # Float32 sums of uncentred products would cancel badly.
+            self._centre = blocks.mean(axis=1)
+        blocks = blocks - self._centre[:, None]
+        self._sum += blocks.sum(axis=1)
+        self._products += blocks.swapaxes(1, 2) @ blocks
+        self.rows += len(rows)
+
+    def mean_and_covariance(self) -> tuple[np.ndarray, np.ndarray]:
+        self._flush()
+        offset = (self._sum / max(self.rows, 1)).astype(np.float32)
+        covariance = self._products / max(self.rows, 1) - offset[:, :, None] * offset[:, None, :]
+        return offset if self._centre is None else self._centre + offset, covariance
+
+    def channel_power(self) -> np.ndarray:
+        """The mean square of each input channel."""
+        self._flush()
+        offset, rows = self._sum / max(self.rows, 1), max(self.rows, 1)
+        variance = np.diagonal(self._products, axis1=1, axis2=2) / rows - offset**2
+        power = variance.clip(0) + (offset + (0 if self._centre is None else self._centre)) ** 2
+        return self.from_blocks(power[:, None]).reshape(self._layer.channels, -1).mean(axis=1)

@@ -1,0 +1,1 @@
+"""What a search found, for the terminal and as a page."""

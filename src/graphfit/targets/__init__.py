@@ -1,0 +1,1 @@
+"""The places where a piece of a model can run."""

@@ -1,0 +1,120 @@
+"""OpenVINO's CPU plugin."""
+
+import functools
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfit.engines import cpu
+from graphfit.engines.contract import engine
+from graphfit.formats.onnx.single_node import single_node_model
+from graphfit.graph import kinds, walk
+from graphfit.graph.quantized import Int8Style
+from graphfit.targets.contract import EngineTarget
+
+_T = ir.DataType
+_FAITHFUL_TYPES = {_T.FLOAT, _T.FLOAT16, _T.BOOL, _T.INT8, _T.UINT8, _T.INT16, _T.UINT16, _T.INT32, _T.INT64}
+_OVERFLOWING = {"Mul", "Div", "Mod", "Pow", "BitShift", "MatMul", "ReduceProd"}
+
+
+def _carries_data(value: ir.Value) -> bool:
+    """Whether an integer value comes from the caller's numbers, and not from sizes or flags alone."""
+    stack, seen = [value], {value}
+    while stack:
+        value = stack.pop()
+        producer = value.producer()
+        if value.dtype == _T.BOOL or value.const_value is not None:
+            continue
+        if producer is None or (value.dtype is not None and not value.dtype.is_integer()):
+            return True
+        if producer.op_type not in ("Shape", "Size"):
+            stack += (fresh := [source for source in walk.values_read(producer) if source not in seen])
+            seen.update(fresh)
+    return False
+
+
+def _integer_fault(node: ir.Node) -> str | None:
+    for value in node.inputs:
+        if value is None or value.dtype is None or not value.dtype.is_integer():
+            continue
+        if value.const_value is None:
+            if node.op_type in _OVERFLOWING and _carries_data(value):
+                return f"OpenVINO computes an integer {node.op_type} in 32 bits, and rounds it its own way"
+        elif value.dtype == _T.INT64 and node.op_type != "Slice":
+            if not np.array_equal(value.const_value.numpy(), value.const_value.numpy().astype(np.int32)):
+                return "OpenVINO cuts integer constants down to 32 bits"
+    return None
+
+
+class OpenVinoCpu(EngineTarget):
+    name = "openvino:cpu"
+    device = "cpu"
+    dynamic_groups = (32, 128)
+    gains_from_static_shapes = True
+    narrows_int64 = True
+
+    def __init__(self) -> None:
+        self._read_faults: dict[tuple[object, ...], str | None] = {}
+
+    def describe(self) -> str:
+        return f"OpenVINO {engine('openvino').version()}"
+
+    @functools.cached_property
+    def _precisions(self) -> tuple[str, ...]:
+        return engine("openvino").precisions(self.device)
+
+    def precisions(self) -> tuple[str, ...]:
+        return self._precisions
+
+    def refusal(self, node: ir.Node, precision: str) -> str | None:
+        if reason := super().refusal(node, precision):
+            return reason
+        for value in (*walk.values_read(node), *node.outputs):
+            if value.type is not None and not isinstance(value.type, ir.TensorType):
+                return "OpenVINO takes no sequences or optionals"
+            if value.dtype is not None and value.dtype not in _FAITHFUL_TYPES:
+                return f"OpenVINO does not compute in {value.dtype.name.lower()}"
+            if value.is_graph_input() and value.is_initializer():
+                return "OpenVINO takes no input that has a default"
+        if node.op_type in kinds.RANDOM:
+            return "OpenVINO's random numbers repeat"
+        if precision == "int8" and node.op_type == "Conv" and (shape := node.outputs[0].shape):
+            if shape.is_dynamic() and all(size == 1 for size in shape[2:]):
+                return "with dynamic shapes, OpenVINO gets an int8 Conv over one position wrong"
+        if graphs := walk.subgraphs(node):
+            # Whether it can read the control flow itself shows when a piece is compiled.
+            inner = (self.refusal(each, precision) for graph in graphs for each in graph)
+            return next(filter(None, inner), None)
+        return _integer_fault(node) or self._read_fault(node)
+
+    def _read_fault(self, node: ir.Node) -> str | None:
+        """Ask the runtime itself, once for each op and way of using it."""
+        from graphfit.engines.openvino import refusal
+
+        inputs = tuple(value and (value.dtype, value.const_value is None) for value in node.inputs)
+        modes = tuple(a.value for a in node.attributes.values() if a.type == ir.AttributeType.STRING)
+        key = node.domain, node.op_type, inputs, modes
+        if key not in self._read_faults:
+            model = single_node_model(node)
+            fault = model and refusal(model)
+            self._read_faults[key] = f"OpenVINO cannot read this {node.op_type}: {fault}" if fault else None
+        return self._read_faults[key]
+
+    def int8_style(self) -> Int8Style:
+        # Without VNNI, signed activations would cost the weights yet another bit.
+        saturates = cpu.int8_can_saturate()
+        return Int8Style(integer_ops=False, unsigned=saturates, weight_bits=7 if saturates else 8)
+
+    def dynamic_options(self, group: int) -> dict[str, str]:
+        return {"DYNAMIC_QUANTIZATION_GROUP_SIZE": str(group)}
+
+    def concurrent_settings(self, threads: int, callers: int) -> tuple[int, dict[str, str]]:
+        return threads, {"NUM_STREAMS": str(callers)}
+
+    def settings_to_try(self) -> list[dict[str, str]]:
+        return [
+            {"SNIPPETS_MODE": "DISABLE"},
+            {"ENABLE_CPU_PINNING": "NO"},
+            {"TBB_PARTITIONER": "AUTO"},
+            {"CPU_DENORMALS_OPTIMIZATION": "YES"},
+        ]

@@ -1,0 +1,115 @@
+"""The summary of a search."""
+
+import contextlib
+
+from graphfit.engines import cpu
+from graphfit.errors import EngineError
+from graphfit.measure.clock import OutOfTime
+from graphfit.measure.timing import Timing
+from graphfit.placement.layout import Layout
+from graphfit.placement.merge import Run, runs_of
+from graphfit.report.summary import Attempt, Baseline, Part, Summary
+from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.search import Search
+
+
+def final_race(search: Search) -> dict[Candidate, Timing]:
+    """Time the incumbent beside all baselines once more. One that wins here takes over."""
+    referee = search.referee
+    trials = [referee.best, *(t for t in search.baselines if t is not referee.best and t.failure is None)]
+    with contextlib.suppress(EngineError, OutOfTime):
+        timings = referee.timings(trials, effort=2)
+        for trial, timing in sorted(zip(trials, timings, strict=True), key=lambda pair: pair[1].seconds):
+            if timing.beats(timings[0]) and trial.size <= referee.max_bytes and referee.verify(trial):
+                referee.incumbent = trial
+                break
+        return {trial.candidate: timing for trial, timing in zip(trials, timings, strict=True)}
+    return {}
+
+
+def _part(layout: Layout, run: Run, wanted: set[str]) -> Part:
+    sites = [site for site in range(len(layout.sites)) if layout.cuts[layout.piece_of(site)] in run.positions]
+    reasons = (
+        f"{layout.users_name(position)}: {reason}"
+        for position in run.positions
+        for target, reason in layout.refusals[position].items()
+        if target in wanted
+    )
+    ends = [layout.users_name(position) for position in run.positions or ()][
+        :: max(1, len(run.positions) - 1)
+    ] or ["-"]
+    return Part(
+        target=run.alternative.target,
+        precision=run.alternative.precision,
+        first_node=ends[0],
+        last_node=ends[-1],
+        nodes=len(run.positions),
+        layers=sum(len(layout.sites[site].layers) for site in sites),
+        int8_layers=sum(len(layout.sites[site].layers) for site, _ in run.recipes),
+        boundary=next(reasons, None),
+    )
+
+
+def _outcome(trial: Trial, search: Search) -> str:
+    if trial is search.referee.best:
+        return "chosen"
+    if trial.failure:
+        return f"failed: {trial.failure}"
+    if trial.size > search.referee.max_bytes:
+        return "too large"
+    if trial.load > 1:
+        return "beyond the budget, with its margin"
+    return "no faster" if trial.seconds else "not timed"
+
+
+def summarize(search: Search, timings: dict[Candidate, Timing], size: int, seconds: float) -> Summary:
+    request, best = search.request, search.referee.best
+    layout, placement = best.candidate.builder.layout, best.candidate.placement
+    runs = runs_of(layout, placement)
+
+    def time_of(trial: Trial) -> float | None:
+        return timings[trial.candidate].seconds if trial.candidate in timings else trial.seconds
+
+    def error_of(trial: Trial) -> float | None:
+        verdict = trial.confirmed or trial.verdict
+        return verdict.error if verdict else None
+
+    baselines = [
+        Baseline(
+            " + ".join(dict.fromkeys(map(str, trial.candidate.placement.pieces))),
+            time_of(trial),
+            error_of(trial),
+            trial.verdict is not None and trial.load <= 1 and trial.failure is None,
+            trial.failure,
+        )
+        for trial in search.baselines
+    ]
+    notes = list(search.notes)
+    if any(trial is best for trial in search.baselines):
+        notes.insert(
+            0,
+            f"Nothing beat the best single engine, so the plan runs the model as it is on {runs[0].alternative}.",
+        )
+    assert best.confirmed is not None
+    return Summary(
+        model=request.name,
+        cpu=cpu.name(),
+        threads=request.threads,
+        objective=request.options.objective,
+        budget=request.judge.budget,
+        exact=not request.is_lossy,
+        seconds=time_of(best) or 0.0,
+        interval=timings[best.candidate].interval if timings else best.interval,
+        verdict=best.confirmed,
+        baselines=baselines,
+        parts=[_part(layout, run, {each.target for each in placement.pieces}) for run in runs],
+        int8_share=sum(layout.multiply_adds_of(site) for site, _ in placement.recipes)
+        / max(1, sum(layout.multiply_adds)),
+        attempts=[
+            Attempt(str(trial.candidate), trial.seconds, error_of(trial), _outcome(trial, search))
+            for trial in search.referee.trials.values()
+        ],
+        notes=notes,
+        size=size,
+        search_seconds=seconds,
+    )

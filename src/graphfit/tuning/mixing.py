@@ -1,0 +1,100 @@
+"""Solve, measure the whole, correct the costs, and solve again."""
+
+import dataclasses
+import logging
+import math
+
+from graphfit.measure import error
+from graphfit.measure.clock import Clock
+from graphfit.placement.alternatives import Alternative, Costs, Placement
+from graphfit.placement.solve import Solution, solve
+from graphfit.report.summary import spell_error, spell_time
+from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.referee import Referee
+
+_log = logging.getLogger("graphfit")
+_MAX_TRIALS = 14  # Each further one is another chance for a lucky candidate to slip through.
+_WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
+_AIM = 0.97  # Of the budget.
+_SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
+
+
+@dataclasses.dataclass
+class _Family:
+    """Placements that the same corrections hold for: those on one alternative, or the free mixes."""
+
+    costs: Costs
+    allowance: float | None = None  # The estimated load that is thought to just keep the budget.
+    too_much: float = math.inf  # The least estimated load that broke it.
+    slowdown: float | None = None  # Measured time over estimated time.
+    solved: tuple[float, Solution | None] = (math.nan, None)
+
+
+def _only(costs: Costs, alternative: Alternative) -> Costs:
+    covered = {option.piece for option in costs.pieces if option.alternative == alternative}
+    pieces = [o for o in costs.pieces if o.alternative == alternative or o.piece not in covered]
+    return Costs(pieces, costs.sites, costs.links)
+
+
+class Mixer:
+    def __init__(self, referee: Referee, base: Candidate, costs: Costs) -> None:
+        self._referee, self._base = referee, base
+        alternatives = sorted({option.alternative for option in costs.pieces})
+        self._families = [*(_Family(_only(costs, each)) for each in alternatives), _Family(costs)]
+        self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
+        # What the latest trial showed holds for the families that have had none.
+        self._allowance, self._slowdown = 1.0, 1.0
+        # One minus a cosine grows with the square of a small error.
+        self._power = 2 if referee.judge.distance is error.cosine else 1
+        if referee.judge.distance is not error.relative_l2:
+            self._allowance = math.inf  # The first trial shows how this metric relates to the estimates.
+        self._tried: set[Placement] = set()
+
+    def _proposal(self, family: _Family) -> tuple[float, _Family, Solution] | None:
+        allowance = min(family.allowance or self._allowance, family.too_much)
+        if family.solved[0] != allowance:
+            family.solved = allowance, solve(family.costs, allowance**2, self._max_size)
+        solution = family.solved[1]
+        if solution is None or solution.placement in self._tried:
+            return None
+        # Where estimates are equal, a family of one alternative goes first: its trial teaches more.
+        seconds = solution.cost.seconds * (family.slowdown or self._slowdown)
+        return seconds * (1.01 if family is self._families[-1] else 1), family, solution
+
+    def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
+        estimate = math.sqrt(solution.cost.squared_load)
+        if trial.seconds:
+            family.slowdown = self._slowdown = trial.seconds / solution.cost.seconds
+        if trial.failure or math.isinf(trial.load):
+            family.too_much = estimate / 2
+        elif estimate > 0:
+            step = min(4.0, (_AIM / max(trial.load, 1e-9)) ** (1 / self._power))
+            family.allowance = self._allowance = estimate * step
+            if trial.load > 1:
+                # After a miss on samples that the search does not see, creeping back up would be fitting to them.
+                family.too_much = estimate * (min(step, 0.9) if trial.confirmed else 0.95)
+        if trial.size > self._referee.max_bytes:
+            self._max_size = (
+                min(self._max_size, solution.cost.size) * self._referee.max_bytes / trial.size - 1
+            )
+            for each in self._families:
+                each.solved = math.nan, None
+
+    def run(self, clock: Clock) -> None:
+        referee = self._referee
+        for _ in range(_MAX_TRIALS):
+            proposals = filter(None, map(self._proposal, self._families))
+            proposal = min(proposals, key=lambda each: each[0], default=None)
+            to_beat = math.inf if referee.best.size > referee.max_bytes else referee.best.seconds or math.inf
+            if proposal is None or proposal[0] > _WORTH_TRYING * to_beat or clock.left < 0:
+                return
+            _, family, solution = proposal
+            self._tried.add(solution.placement)
+            [trial] = referee.race([dataclasses.replace(self._base, placement=solution.placement)])
+            referee.measure_error(trial)
+            if not referee.offer(trial) and trial.verdict:
+                outcome = "no faster" if trial.load <= 1 else f"{trial.load:.2f}x the budget with its margin"
+                spelled = spell_time(trial.seconds), spell_error(trial.verdict.error)
+                _log.info("Tried %s, error %s (%s): %s", *spelled, outcome, trial.candidate)
+            self._learn(family, solution, trial)
+            referee.tidy()

@@ -1,0 +1,176 @@
+"""Keeps the incumbent: the fastest candidate that is verified to keep the budget."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator, Sequence
+
+from graphfit.engines.contract import Feed
+from graphfit.errors import EngineError
+from graphfit.measure.budget import Judge, Verdict
+from graphfit.measure.lab import Lab
+from graphfit.measure.timing import Timing
+from graphfit.placement.merge import remove_files
+from graphfit.report.summary import spell_error, spell_time
+from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.traffic import Parts
+
+_log = logging.getLogger("graphfit")
+_EXACT_SAMPLES = 8  # Float rounding varies little between samples.
+_HOPELESS_LOAD = 3
+_HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
+_RETIMINGS = 2
+
+
+class Referee:
+    def __init__(self, lab: Lab, judge: Judge, parts: Parts, feeds: Sequence[Feed], max_bytes: float) -> None:
+        self.lab, self.judge, self.parts, self.feeds, self.max_bytes = lab, judge, parts, feeds, max_bytes
+        self.callers = 1
+        self.timing_seconds = 0.25  # For each candidate in a race.
+        self.groups: Sequence[Sequence[int]] = ()  # Kinds of call. The budget holds for each.
+        self.trials: dict[Candidate, Trial] = {}
+        self.incumbent: Trial | None = None
+
+    @property
+    def best(self) -> Trial:
+        assert self.incumbent is not None
+        return self.incumbent
+
+    @contextlib.contextmanager
+    def _at_risk(self, trial: Trial) -> Iterator[None]:
+        try:
+            yield
+        except EngineError as error:
+            trial.failure = str(error)
+            _log.info("Dropped %s: %s", trial.candidate, error)
+
+    def enter(self, candidate: Candidate) -> Trial:
+        """Build and run it once by itself, so that a crash is blamed on the right one."""
+        if candidate not in self.trials:
+            trial = Trial(candidate)
+            with self._at_risk(trial):
+                route = candidate.route()
+                files = {str(stage.file) for stage in route.stages}
+                trial.size = sum(
+                    path.stat().st_size for file in files for path in self.lab.place.folder.glob(f"{file}*")
+                )
+                self.lab.run(route, self.feeds[0])
+            self.trials[candidate] = trial
+        return self.trials[candidate]
+
+    def timings(self, trials: Sequence[Trial], feeds: Sequence[Feed] = (), effort: float = 1) -> list[Timing]:
+        routes = [trial.candidate.route() for trial in trials]
+        return self.lab.time(
+            routes, feeds or self.feeds, effort * self.timing_seconds * len(routes), self.callers
+        )
+
+    def race(self, candidates: Sequence[Candidate]) -> list[Trial]:
+        """Time those that are new, together with the incumbent."""
+        trials = [self.enter(candidate) for candidate in candidates]
+        fresh = [trial for trial in trials if trial.seconds is None and trial.failure is None]
+        if fresh:
+            pacer = self.incumbent if self.incumbent and self.incumbent.seconds else None
+            try:
+                timings = self.timings([*fresh, pacer] if pacer else fresh)
+            except EngineError as error:
+                if len(fresh) > 1:
+                    return [self.race([trial.candidate])[0] for trial in trials]
+                fresh[0].failure = str(error)
+                return trials
+            for trial, timing in zip(fresh, timings, strict=False):
+                self._record(trial, timing, pacer, timings[-1])
+        return trials
+
+    def _record(self, trial: Trial, timing: Timing, pacer: Trial | None, pacers: Timing) -> None:
+        trial.seconds = (
+            pacer.seconds / timing.speedup_over(pacers) if pacer and pacer.seconds else timing.seconds
+        )
+        low, high = timing.interval
+        trial.interval = low * trial.seconds / timing.seconds, high * trial.seconds / timing.seconds
+
+    def verdict_on(self, candidate: Candidate, samples: Sequence[int], margin: bool = True) -> Verdict:
+        """Of the kind of call that comes off worst. Stops early where the budget is far out of reach."""
+        if candidate.is_exact:
+            samples, margin = samples[:_EXACT_SAMPLES] if self.parts.confirmation else samples, False
+        errors = {}
+        for sample, results in zip(
+            samples, self.lab.against_original(candidate.route(), samples), strict=True
+        ):
+            errors[sample] = self.judge.compare(*results)
+            if (
+                len(errors) == _EXACT_SAMPLES
+                and self.judge.verdict([*errors.values()], False).load > _HOPELESS_LOAD
+            ):
+                break
+        groups = [[errors[sample] for sample in errors if sample in group] for group in map(set, self.groups)]
+        judged = [[*errors.values()], *(group for group in groups if len(group) >= 4)]
+        return max((self.judge.verdict(group, margin) for group in judged), key=lambda verdict: verdict.load)
+
+    def measure_error(self, trial: Trial) -> None:
+        if trial.verdict is None and trial.failure is None:
+            with self._at_risk(trial):
+                trial.verdict = self.verdict_on(trial.candidate, self.parts.search)
+                trial.load = trial.verdict.load
+
+    def verify(self, trial: Trial) -> bool:
+        """Each part of the samples must keep the budget by itself, margin included."""
+        self.measure_error(trial)
+        if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
+            with self._at_risk(trial):
+                confirmation = self.parts.confirmation
+                confirmed = self.verdict_on(trial.candidate, confirmation) if confirmation else trial.verdict
+                load = max(trial.load, confirmed.load)
+                if load <= 1 and any(v.bound > _HEAVY_TAIL * v.error for v in (trial.verdict, confirmed)):
+                    load = max(load, self.verdict_on(trial.candidate, self.parts.calibration).load)
+                trial.confirmed, trial.load = confirmed, load
+        return trial.is_verified
+
+    def is_faster(self, trial: Trial, rival: Trial) -> bool:
+        """By more than the noise. A close race is run again, for longer."""
+        share = (trial.seconds or math.inf) / (rival.seconds or math.inf)
+        if not 0.8 < share < 1:
+            return share < 1
+        ours, theirs = Timing(()), Timing(())
+        with self._at_risk(trial):
+            for _ in range(_RETIMINGS):
+                timings = self.timings([trial, rival], effort=1.5)
+                ours, theirs = ours.joined(timings[0]), theirs.joined(timings[1])
+                self._record(trial, ours, rival, theirs)
+                if ours.beats(theirs) or ours.speedup_over(theirs) < 1.01:
+                    break
+            return ours.beats(theirs)
+        return False
+
+    def _could_win(self, trial: Trial) -> bool:
+        if trial.failure or trial is self.incumbent:
+            return False
+        if self.incumbent is None:
+            return True
+        if max(trial.size, self.best.size) > self.max_bytes and trial.size != self.best.size:
+            return trial.size < self.best.size
+        return (trial.seconds or math.inf) < (self.best.seconds or math.inf)
+
+    def offer(self, trial: Trial) -> bool:
+        """Make it the incumbent if it is better, and verified."""
+        if not self._could_win(trial):
+            return False
+        self.measure_error(trial)
+        is_owed = self.incumbent is None or trial.size < self.best.size > self.max_bytes
+        if trial.load > 1 or not (is_owed or self.is_faster(trial, self.best)) or not self.verify(trial):
+            return False
+        self.incumbent = trial
+        error = trial.confirmed.error if trial.confirmed else None
+        _log.info(
+            "Best so far: %s, error %s: %s", spell_time(trial.seconds), spell_error(error), trial.candidate
+        )
+        return True
+
+    def contest(self, candidates: Sequence[Candidate]) -> list[Trial]:
+        trials = self.race(candidates)
+        for trial in sorted(trials, key=lambda each: each.seconds or math.inf):
+            self.offer(trial)
+        return trials
+
+    def tidy(self) -> None:
+        """Free the disk of all files but the incumbent's."""
+        remove_files(self.lab.place.folder, [self.best.candidate.route()])

@@ -1,0 +1,172 @@
+"""The user's wishes for one search, checked before any long work."""
+
+import hashlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from graphfit.engines import cpu
+from graphfit.errors import EngineError, InputError
+from graphfit.formats import ModelSource, dialect_of, read_model
+from graphfit.formats.samples import Samples, SampleSource, read_samples
+from graphfit.graph.inputs import runnable_feeds
+from graphfit.graph.pieces import with_input_shapes
+from graphfit.graph.ports import ports
+from graphfit.measure import error
+from graphfit.measure.budget import Judge, MaxError, make_budget
+from graphfit.pipeline.toggles import PassNames
+from graphfit.pipeline.verify import random_outputs
+from graphfit.plan.feeds import require_shapes
+from graphfit.targets.contract import EngineTarget
+from graphfit.targets.registry import TargetNames, default_registry
+from graphfit.tuning.traffic import Traffic
+
+DEFAULT_TIME_LIMIT = 180.0
+OBJECTIVES = ("latency", "throughput")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `tune`."""
+
+    samples: SampleSource | None = None
+    max_error: MaxError | None = None
+    metric: str | error.Distance = error.DEFAULT_METRIC
+    min_cosine: float | None = None
+    aggregate: str = "rms"
+    mask: str | None = None
+    pool: str | None = None
+    normalize: bool = False
+    targets: TargetNames | None = None
+    threads: int | None = None
+    objective: str = "latency"
+    time_limit: float = DEFAULT_TIME_LIMIT
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    seed: int = 0
+    max_size: float | None = None
+    single_stage: bool = False
+    enable: PassNames = ()
+    disable: PassNames = ()
+    plugins: bool = True
+    cache: bool = True
+
+
+def _check_numbers(options: Options) -> None:
+    for name in ("threads", "time_limit", "max_size"):
+        value = getattr(options, name)
+        if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+            raise InputError(f"--{name.replace('_', '-')} must be a positive number, not {value!r}.")
+    if not isinstance(options.seed, int) or options.seed < 0:
+        raise InputError(f"--seed must be a whole number from 0 up, not {options.seed!r}.")
+    if options.objective not in OBJECTIVES:
+        raise InputError(f"There is no objective named {options.objective!r}. Use {' or '.join(OBJECTIVES)}.")
+
+
+def _wanted_budget(options: Options) -> tuple[MaxError | None, str | error.Distance]:
+    if options.min_cosine is None:
+        if options.max_error is None and (options.metric, options.aggregate) != (error.DEFAULT_METRIC, "rms"):
+            error.find_metric(options.metric)
+            raise InputError("--metric and --aggregate say how to read a budget. Give one with --max-error.")
+        return options.max_error, options.metric
+    if options.max_error is not None or options.metric not in (error.DEFAULT_METRIC, "cosine"):
+        raise InputError("--min-cosine is a budget and a metric in one. Leave out --max-error and --metric.")
+    if not 0 < options.min_cosine < 1:
+        raise InputError(f"--min-cosine must lie between 0 and 1, such as 0.999, not {options.min_cosine!r}.")
+    return round(1 - options.min_cosine, 15), "cosine"
+
+
+def _digest(model: ir.Model) -> str:
+    """Of the graph and its weights, wherever and however they were stored."""
+    digest, skeleton = hashlib.sha256(), model.clone()
+    for value in list(skeleton.graph.initializers.values()):
+        tensor = value.const_value
+        if tensor is not None and tensor.dtype != ir.DataType.STRING:
+            digest.update(f"{value.name}{tensor.dtype}{tensor.shape}".encode())
+            digest.update(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8))
+            del skeleton.graph.initializers[str(value.name)]
+    digest.update(dialect_of(skeleton).serialize(skeleton))
+    return digest.hexdigest()
+
+
+def _rounding(model: ir.Model) -> float:
+    values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
+    types = {"float32", *(value.dtype.numpy().name for value in values if value.dtype)}
+    return max(bound for name, bound in error.ROUNDING.items() if name in types)
+
+
+class Request:
+    def __init__(self, source: ModelSource, options: Options) -> None:
+        _check_numbers(options)
+        max_error, metric = _wanted_budget(options)
+        self.options, self.is_lossy = options, max_error is not None
+        self.threads = min(int(options.threads or cpu.usable_threads()), cpu.usable_threads())
+        self.max_bytes = (options.max_size or math.inf) * 1e6
+        self.targets = _engine_targets(options.targets)
+        self.notes: list[str] = []
+        if (options.threads or 0) > self.threads:
+            self.notes.append(
+                f"This process may use {self.threads} threads, not the {options.threads} asked for."
+            )
+
+        self.name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
+        self.model = read_model(source)
+        if random := random_outputs(self.model):
+            raise InputError(
+                f"The output {min(map(str, random))!r} depends on random numbers, so no plan's results can be "
+                "checked against it. Make the noise an input of the model, or use `graphfit optimize`."
+            )
+        self.inputs, self.outputs = ports(self.model.graph.inputs), ports(self.model.graph.outputs)
+        self.digest = _digest(self.model)
+        require_shapes(options.shapes, self.inputs)
+        names, rounding = [port.name for port in self.outputs], _rounding(self.model)
+        budget = make_budget(
+            rounding if max_error is None else max_error, metric, options.aggregate, names, rounding
+        )
+        self.judge = Judge(budget, names, error.find_metric(metric))
+        if self.is_lossy and options.samples is None:
+            raise InputError("An error budget needs real inputs to be measured on. Give them with --samples.")
+        self.has_samples = options.samples is not None
+        self.samples: Samples = read_samples(
+            self._made_up_feeds() if options.samples is None else options.samples, self.inputs
+        )
+        self.traffic = Traffic(self.samples, self.inputs, options.shapes)
+        self.parts = self.traffic.split(options.seed) if self.is_lossy else None
+
+    def frozen_model(self) -> tuple[ir.Model, list[str]]:
+        """A copy in which the defaults that no sample overrides are constants, and their names."""
+        model = self.model.clone()
+        fed = self.traffic.fed if hasattr(self, "traffic") else set()
+        frozen = [value for value in model.graph.inputs if value.is_initializer() and value.name not in fed]
+        for value in frozen:
+            model.graph.inputs.remove(value)
+        return model, [str(value.name) for value in frozen]
+
+    def _made_up_feeds(self) -> list[Mapping[str, np.ndarray]]:
+        model, shapes = self.frozen_model()[0], self.options.shapes
+        try:
+            run = dialect_of(model).runner(model)
+            cases = runnable_feeds(with_input_shapes(model, shapes), run, self.options.seed)
+        except EngineError as failure:
+            raise InputError(
+                f"ONNX Runtime cannot run this model on made-up inputs: {failure}. "
+                "Give real ones with --samples, or their sizes with --shape."
+            ) from failure
+        if any(
+            not isinstance(size, int)
+            for port in ports(with_input_shapes(model, shapes).graph.inputs)
+            for size in port.shape or [None] * (port.shape is None)
+        ):
+            self.notes.append("Timed on made-up input sizes. Give --samples or --shape to tune for your own.")
+        return [feed for feed, _ in cases]
+
+
+def _engine_targets(names: TargetNames | None) -> list[EngineTarget]:
+    targets = default_registry().select(names)
+    if others := [target.name for target in targets if not isinstance(target, EngineTarget)]:
+        raise InputError(f"The target {others[0]!r} has no engine here to be timed on. Leave it out.")
+    return [target for target in targets if isinstance(target, EngineTarget)]

@@ -1,0 +1,120 @@
+"""What the samples say about the calls that a plan will get, and which samples serve which purpose."""
+
+import hashlib
+import itertools
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphfit.engines.contract import Feed
+from graphfit.errors import InputError
+from graphfit.measure.error import NEIGHBOURS
+from graphfit.placement.merge import Sizes
+from graphfit.plan.feeds import count_elements, shape_fits, spell_shape
+from graphfit.plan.schema import Port
+
+MIN_SAMPLES = 16  # For a budget: four to search on and four to confirm on are the least that give a margin.
+MAX_CALIBRATION = 256
+MAX_JUDGED = 128  # In each of the two other parts.
+_GROUP_GAP = 4  # Samples this many times apart in size, with none between, are different kinds of call.
+
+
+class Parts(NamedTuple):
+    """Indices of samples. No sample is in two parts."""
+
+    calibration: list[int]
+    search: list[int]
+    confirmation: list[int]
+
+
+class Traffic:
+    """Reads each sample once, so that a bad one is refused before any long work."""
+
+    def __init__(
+        self, samples: Sequence[Feed], inputs: Sequence[Port], wanted: Mapping[str, Sequence[int]]
+    ) -> None:
+        self._inputs = inputs
+        self.shapes: dict[int, dict[str, tuple[int, ...]]] = {}  # Of the distinct samples that are tuned for.
+        self.sizes: dict[int, int] = {}
+        self.others: list[int] = []  # Distinct samples of another shape than the one asked for.
+        self.fed: set[str] = set()
+        digests: dict[bytes, None] = {}
+        for index, feed in enumerate(samples):
+            content = [
+                (k, v.shape, v.tobytes()) if isinstance(v, np.ndarray) else (k, v) for k, v in feed.items()
+            ]
+            digest = hashlib.sha256(pickle.dumps(content)).digest()
+            if digest in digests:
+                continue  # A copy in another part would make that part look unseen.
+            digests[digest] = None
+            self.fed.update(feed)
+            shapes = {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
+            if all(shape_fits(shapes.get(name, ()), sizes) for name, sizes in wanted.items()):
+                self.shapes[index], self.sizes[index] = shapes, count_elements(feed)
+            else:
+                self.others.append(index)
+        if not self.shapes:
+            asked = ", ".join(f"{name} {spell_shape(sizes)}" for name, sizes in wanted.items())
+            raise InputError(
+                f"No sample has the shape given with --shape ({asked}). Leave one of the two out."
+            )
+        self.digest = hashlib.sha256(b"".join(digests)).hexdigest()
+
+    def split(self, seed: int) -> Parts:
+        """Half to calibrate on, a quarter to search on, and a quarter to confirm on."""
+        indices = list(self.shapes)
+        if len(indices) < MIN_SAMPLES:
+            raise InputError(
+                f"An error budget needs at least {MIN_SAMPLES} distinct samples, and there are {len(indices)}. "
+                "Give more (100 or so work well), or leave out --max-error for an exact plan."
+            )
+        parts, rng = Parts([], [], []), np.random.default_rng(seed)
+        turns = itertools.cycle([parts.calibration, parts.search, parts.calibration, parts.confirmation])
+        for group in self.groups():
+            # Neighbours stay together, or crops of one photo would land on both sides.
+            step = NEIGHBOURS if len(group) >= 12 * NEIGHBOURS else 1
+            for start in rng.permutation(range(0, len(group), step)):
+                next(turns).extend(group[start : start + step])
+        limits = MAX_CALIBRATION, MAX_JUDGED, MAX_JUDGED
+        return Parts(
+            *(_shuffled_in_runs(part, rng)[:limit] for part, limit in zip(parts, limits, strict=True))
+        )
+
+    def groups(self) -> list[list[int]]:
+        """The samples by kind of call, such as single queries and batches, smallest first."""
+        ordered = sorted(self.sizes, key=self.sizes.__getitem__)
+        groups = [[ordered[0]]]
+        for previous, index in itertools.pairwise(ordered):
+            if self.sizes[index] >= _GROUP_GAP * self.sizes[previous] and len(groups[-1]) >= 2 * NEIGHBOURS:
+                groups.append([])
+            groups[-1].append(index)
+        return [sorted(group) for group in groups]
+
+    def spread(self, indices: Sequence[int], count: int) -> list[int]:
+        """Up to `count` of these samples, evenly spaced by size."""
+        ordered, count = sorted(indices, key=self.sizes.__getitem__), min(count, len(indices))
+        return [ordered[(2 * step + 1) * len(ordered) // (2 * count)] for step in range(count)]
+
+    def fixed_sizes(self) -> Sizes:
+        """The sizes that the model leaves free but all samples share. Empty if there are none."""
+        fixed = []
+        for port in self._inputs:
+            seen = [shapes.get(port.name) for shapes in self.shapes.values()]
+            if None in seen or len({len(shape or ()) for shape in seen}) > 1:
+                continue
+            sizes = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*seen, strict=True))
+            declared = port.shape or [None] * len(sizes)
+            if any(
+                size is not None and not isinstance(old, int)
+                for size, old in zip(sizes, declared, strict=True)
+            ):
+                fixed.append((port.name, sizes))
+        return tuple(fixed)
+
+
+def _shuffled_in_runs(indices: list[int], rng: np.random.Generator) -> list[int]:
+    """So that any leading part, to which a time limit may cut the list, holds every kind of call."""
+    starts = rng.permutation(range(0, len(indices), NEIGHBOURS))
+    return [index for start in starts for index in indices[start : start + NEIGHBOURS]]

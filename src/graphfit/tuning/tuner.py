@@ -1,0 +1,150 @@
+"""`tune`: run the search, and pack what it found as a plan."""
+
+import contextlib
+import dataclasses
+import logging
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import threadpoolctl
+
+from graphfit.errors import InputError
+from graphfit.formats import ModelSource
+from graphfit.measure.cache import Cache, default_folder
+from graphfit.measure.clock import Clock, OutOfTime
+from graphfit.measure.timing import Timing
+from graphfit.measure.worker import Worker
+from graphfit.plan.folder import REPORT, Plan, describe_file
+from graphfit.plan.machine import engines_of, this_machine
+from graphfit.plan.schema import FORMAT_VERSION, Manifest, Route, Variant
+from graphfit.report.page import render_page
+from graphfit.report.summary import Summary, headline
+from graphfit.tuning.candidate import Candidate
+from graphfit.tuning.findings import final_race, summarize
+from graphfit.tuning.request import Options, Request
+from graphfit.tuning.routing import Router
+from graphfit.tuning.search import Search
+
+_log = logging.getLogger("graphfit")
+# Shares of the time limit by which the search, and then the last measurements, must end.
+_SEARCH_SHARE, _MEASURING_SHARE = 0.82, 0.94
+_REPORT_BYTES = 50_000  # Room for plan.json and report.html.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class TunedPlan(Plan):
+    """Lives in a temporary folder until it is saved. `graphfit.load` takes it as it is, too."""
+
+    summary: Summary
+
+    def __repr__(self) -> str:
+        return f"<Plan for {headline(self.summary)}>"
+
+
+def tune(model: ModelSource, **options: Any) -> TunedPlan:
+    """The fastest way found to run `model` here whose outputs keep the budget. See `Options` for the keywords.
+
+    Without `max_error` or `min_cosine` the plan is exact. Ctrl-C ends the search with the best plan so far.
+    """
+    watch, folder = Clock(), Path(tempfile.mkdtemp(prefix="graphfit-"))
+    try:
+        with contextlib.closing(Worker()) as worker:
+            worker.start()  # It gets ready while the model is read.
+            request = Request(model, Options(**options))
+            with threadpoolctl.threadpool_limits(request.threads):
+                plan = _tune(request, worker, folder, watch)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(plan, shutil.rmtree, folder, ignore_errors=True)
+    return plan
+
+
+def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> TunedPlan:
+    limit = request.options.time_limit
+    cache = Cache(default_folder() if request.options.cache else None)
+    search = Search(request, worker, folder, cache, Clock(_SEARCH_SHARE * limit - watch.elapsed))
+    router = Router(search)
+    timings: dict[Candidate, Timing] = {}
+    try:
+        try:
+            search.run()
+        except OutOfTime:
+            search.notes.append(
+                "The time limit ended the search. A larger --time-limit may give a faster plan."
+            )
+        search.lab.clock = Clock(_MEASURING_SHARE * limit - watch.elapsed)
+        timings = final_race(search)
+        router.improve()
+    except KeyboardInterrupt:
+        if search.referee.incumbent is None:
+            raise
+        _log.info("Interrupted: keeping the best plan so far")
+        search.notes.append("The search was interrupted. This is the best plan that it had verified.")
+    worker.close()
+    return _pack(search, router, timings, folder, watch)
+
+
+def _files(folder: Path, routes: Sequence[Route]) -> list[Path]:
+    names = sorted({stage.file for route in routes for stage in route.stages if stage.file})
+    return [path for name in names for path in sorted(folder.glob(f"{name}*"))]
+
+
+def _size(folder: Path, routes: Sequence[Route]) -> int:
+    return sum(path.stat().st_size for path in _files(folder, routes))
+
+
+def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Route], list[Route]]:
+    """The tuned routes, and the exact fall-back. What only adds safety or breadth goes first."""
+    routes = list(router.routes())
+    fallback = [] if router.is_exact else [router.exact_route()]
+    room = search.request.max_bytes
+    if _size(folder, routes + fallback) + _REPORT_BYTES <= room:
+        return routes, fallback
+    while len(routes) > 1 and _size(folder, routes) + _REPORT_BYTES > room:
+        routes.pop()
+    if _size(folder, routes) + _REPORT_BYTES > room:
+        way_out = (
+            "a larger --max-error" if search.request.is_lossy else "--samples and --max-error to allow int8"
+        )
+        raise InputError(
+            f"No plan fits into {room / 1e6:g} MB: the smallest within the error budget takes "
+            f"{(_size(folder, routes) + _REPORT_BYTES) / 1e6:.2f} MB. Give a larger --max-size, or {way_out}."
+        )
+    search.notes.append(
+        "To meet --max-size, the plan has no exact fall-back. It refuses what it was not verified for."
+    )
+    return routes, []
+
+
+def _pack(
+    search: Search, router: Router, timings: dict[Candidate, Timing], folder: Path, watch: Clock
+) -> TunedPlan:
+    request = search.request
+    routes, fallback = _within_size(search, router, folder)
+    files = _files(folder, routes + fallback)
+    summary = summarize(search, timings, _size(folder, routes + fallback), watch.elapsed)
+    for path in set(folder.iterdir()).difference(files):
+        path.unlink() if path.is_file() else shutil.rmtree(path)
+    machine = this_machine(engines_of(routes))
+    variants = [Variant(routes, [machine], router.is_exact, msgspec.to_builtins(summary))]
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        written_by=f"graphfit {metadata.version('graphfit')}",
+        model_name=request.name,
+        model_sha256=request.digest,
+        inputs=request.inputs,
+        outputs=request.outputs,
+        budget=request.judge.budget,
+        variants=variants + [Variant([route], exact=True) for route in fallback],
+        files={path.name: describe_file(path) for path in files},
+        metadata=dict(request.model.metadata_props),
+    )
+    (folder / REPORT).write_text(render_page(summary), encoding="utf-8")
+    return TunedPlan(manifest, folder, summary)
