@@ -38,16 +38,15 @@ class Contest:
         return self.outcome
 
     def score(self, budgets: list[str], time_limit: str | None, retune: bool) -> Outcome:
-        costs = {}
+        costs, plan_runners, plan_errors = {}, {}, {}
         for budget in budgets:
             try:
                 costs[budget] = plans.ensure_plan(self.entry, budget, self.threads, time_limit, retune)
-            except plans.TuneFailed as failure:
+                run = partial(graphfit.load(plans.plan_path(self.entry, budget)).run, None)
+                plan_errors[budget] = self.store.fresh_error(run)
+                plan_runners[budget] = run
+            except (plans.TuneFailed, graphfit.GraphfitError) as failure:
                 self.outcome.failures[f"plan for {budget}"] = str(failure)
-        plan_runners = {
-            budget: partial(graphfit.load(plans.plan_path(self.entry, budget)).run, None) for budget in costs
-        }
-        plan_errors = {budget: self.store.fresh_error(run) for budget, run in plan_runners.items()}
 
         runners = {
             name: self.store.load(self.peers[name], self.threads)
@@ -61,7 +60,7 @@ class Contest:
 
         self.outcome.peers = self._peer_results({name: times[name] for name in runners})
         for budget in budgets:
-            plan = Result("graphfit", times[budget], plan_errors[budget]) if budget in costs else None
+            plan = Result("graphfit", times[budget], plan_errors[budget]) if budget in times else None
             cost = (costs[budget].seconds, costs[budget].peak_mb) if costs.get(budget) else ()
             self.outcome.rows.append(
                 Row(self.entry.name, budget, plan, rivals(self.outcome.peers, budget), *cost)
