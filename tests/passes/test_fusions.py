@@ -1,6 +1,6 @@
 import pytest
 
-from graphfit.passes.fusions import RULES
+from graphfit.passes.fusions import HARD_SIGMOID, RULES
 from graphfit.rewrite.testing import assert_declines, assert_rewrites
 from tests.passes.builders import ints, model
 
@@ -46,8 +46,10 @@ def test_hard_swish_is_rebuilt(body):
 
 
 def test_hard_sigmoid_is_rebuilt_also_where_the_opset_has_no_hard_swish():
-    assert_rewrites(RULES, graph(f"{RELU6}  y = Div(c, six)"), ["HardSigmoid"])
-    assert_rewrites(RULES, graph(f"{RELU6}  p = Mul(x, c)  y = Div(p, six)", 11), ["HardSigmoid", "Mul"])
+    assert_rewrites(HARD_SIGMOID, graph(f"{RELU6}  y = Div(c, six)"), ["HardSigmoid"])
+    assert_rewrites(
+        HARD_SIGMOID, graph(f"{RELU6}  p = Mul(x, c)  y = Div(p, six)", 11), ["HardSigmoid", "Mul"]
+    )
 
 
 @pytest.mark.parametrize("axes", [ints(-1), ints(2, 1)])
@@ -84,7 +86,7 @@ def test_a_scale_along_other_axes_stays_outside_the_norm():
     ],
 )
 def test_near_misses_stay(before, because):
-    assert_declines(RULES, before, because)
+    assert_declines([*RULES, *HARD_SIGMOID.steps], before, because)
 
 
 def test_doubles_keep_their_precision():

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.graph import dims
+from graphfit.passes.registry import Pass
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 # A sum of terms `c * x**i * gate**j`, as {(i, j): c}.
@@ -211,4 +212,12 @@ def rebuild_layer_norm(node: ir.Node, rw: Rewriter) -> Replacement:
     return None
 
 
-RULES = [rebuild_gelu, rebuild_hard_swish, rebuild_hard_sigmoid, rebuild_layer_norm]
+RULES = [rebuild_gelu, rebuild_hard_swish, rebuild_layer_norm]
+# ONNX Runtime fuses only the op into a convolution, and OpenVINO only the spelled-out form.
+HARD_SIGMOID = Pass(
+    "hard_sigmoid_fusion",
+    "Rebuild HardSigmoid from Clip: faster on ONNX Runtime, slower on OpenVINO.",
+    [rebuild_hard_sigmoid],
+    order=134,
+    default=False,
+)
