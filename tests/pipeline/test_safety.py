@@ -4,7 +4,7 @@ import pytest
 from graphfit.errors import InputError
 from graphfit.formats import read_model
 from graphfit.passes import Pass
-from graphfit.pipeline import optimize
+from graphfit.pipeline import optimize, verify
 from graphfit.rewrite import rule
 from graphfit.rewrite.testing import op_types, parse
 
@@ -84,6 +84,16 @@ def test_a_model_that_cannot_run_is_optimized_and_said_to_be_unverified():
     assert op_types(result.model) == ["Magic"]
     assert result.report.verification.status == "not verified"
     assert "Magic" in result.report.verification.detail
+
+
+def test_a_loop_that_never_ends_on_made_up_inputs_is_stopped(monkeypatch):
+    monkeypatch.setattr(verify, "LOOP_SECONDS", 0.05)
+    text = """g (float x) => (float y) <bool on = {1}> {
+        y = Loop("", on, x) <body = b (int64 i, bool c, float v) => (bool d, float w) {
+            d = Equal(v, v)  w = Neg(v)
+        }>
+    }"""
+    assert "did not end" in optimize(parse(text)).report.verification.detail
 
 
 def test_random_outputs_are_not_compared_and_the_others_are():

@@ -8,11 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from graphfit.errors import EngineError
 from graphfit.graph import walk
 from graphfit.graph.facts import Fact, Facts
 
 Feed: TypeAlias = Mapping[str, Any]
 Runner: TypeAlias = Callable[[Feed], list[Any]]
+
+
+class EndlessLoop(EngineError):
+    """A loop did not end in time, as one that waits for a condition may not on made-up inputs."""
 
 
 class Dialect(abc.ABC):
@@ -69,8 +74,11 @@ class Dialect(abc.ABC):
         """Write the model, so that `path` holds either all of it or what it held before."""
 
     @abc.abstractmethod
-    def runner(self, model: ir.Model) -> Runner:
-        """The model as it is now, unoptimized on its reference engine. Failures raise EngineError."""
+    def runner(self, model: ir.Model, loop_seconds: float | None = None) -> Runner:
+        """The model as it is now, unoptimized on its reference engine. Failures raise EngineError.
+
+        A model with a loop raises EndlessLoop if a call takes over `loop_seconds`.
+        """
 
     def infer_shapes(self, model: ir.Model) -> Facts:
         """Set the type and shape of every value where they can be known. Inputs stay as they are.

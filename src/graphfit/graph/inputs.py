@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.errors import EngineError
-from graphfit.graph.dialect import Feed, Runner
+from graphfit.graph.dialect import EndlessLoop, Feed, Runner
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +46,8 @@ def runnable_feeds(model: ir.Model, run: Runner, seed: int = 0) -> list[tuple[Fe
             cases.append((feed, run(feed)))
         except EngineError as error:
             failure = failure or error
+            if isinstance(error, EndlessLoop):
+                break
     if not cases and failure is not None:
         raise failure
     return cases

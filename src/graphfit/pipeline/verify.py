@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from graphfit.graph.inputs import runnable_feeds
 from graphfit.measure import error as metrics
 from graphfit.pipeline.result import Verification
 
+LOOP_SECONDS = 10.0  # How long a model with a loop may take on one made-up input.
 _MAX_SAMPLES = 8  # A wrong rule shows on the first; more would only slow a bisection down.
 
 
@@ -25,12 +27,14 @@ class Verifier:
 
     def __init__(self, original: ir.Model, samples: Sequence[Feed] | None, seed: int) -> None:
         """Raises EngineError if the original cannot be run."""
-        run = dialect_of(original).runner(original)
+        run = dialect_of(original).runner(original, LOOP_SECONDS if samples is None else None)
+        start = time.perf_counter()
         if samples is None:
             self._cases = runnable_feeds(original, run, seed)
         else:
             chosen = itertools.islice(samples[:: math.ceil(len(samples) / _MAX_SAMPLES)], _MAX_SAMPLES)
             self._cases = [(feed, run_sample(run, feed)) for feed in chosen]
+        self._patience = LOOP_SECONDS + 10 * (time.perf_counter() - start)
         self._source = "generated inputs" if samples is None else "samples"
         self._names = [value.name for value in original.graph.outputs]
         self._random = random_outputs(original)
@@ -42,7 +46,7 @@ class Verifier:
             return "it changes the model's outputs"
         worst = 0.0
         try:
-            run = dialect_of(model).runner(model)
+            run = dialect_of(model).runner(model, self._patience)
             for feed, expected in self._cases:
                 for name, want, got in zip(self._names, expected, run(feed), strict=True):
                     error = (

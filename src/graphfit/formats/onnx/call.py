@@ -53,7 +53,7 @@ class Call:
         fact = self.inputs[index] if index < len(self.inputs) else None
         if fact is None:
             return None
-        if fact.data is not None:
+        if fact.data is not None and fact.data.dtype.kind in "iO":
             return fact.data.ravel().tolist()
         if fact.shape is not None and len(fact.shape) == 1 and fact.shape[0] in range(65):
             return [None] * fact.shape[0]  # type: ignore[operator]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from graphfit.formats.onnx import execute, kernels, write
@@ -27,11 +28,12 @@ class OnnxDialect(Dialect):
         self._model = model
         self._opsets = model.opset_imports
         self.opset = self._opsets.get("", 0)
+        self._kinds = _kinds_of(self.opset)
         self._inference = Inference(self._opsets)
         self._nodes = execute.NodeRunner(self._opsets)
 
     def kind(self, node: ir.Node) -> str:
-        if node.domain or (self.opset < _OLDEST_OPSET and node.op_type not in ("Constant", "Identity")):
+        if node.domain or node.op_type not in self._kinds:
             return ""
         # In a function, an attribute may stand for whatever each call passes.
         if self._model.functions and any(a.is_ref() for a in node.attributes.data.values()):
@@ -118,8 +120,8 @@ class OnnxDialect(Dialect):
     def write(self, model: ir.Model, path: Path) -> None:
         write.write(model, path)
 
-    def runner(self, model: ir.Model) -> Runner:
-        return execute.ModelRunner(model)
+    def runner(self, model: ir.Model, loop_seconds: float | None = None) -> Runner:
+        return execute.ModelRunner(model, loop_seconds)
 
     def _schema(self, node: ir.Node) -> object:
         return schema_of(node.domain, node.op_type, self._opsets.get(node.domain))
@@ -129,6 +131,19 @@ def _attribute(name: str, schema_type: Any, value: Any) -> ir.Attr:
     if isinstance(value, np.ndarray) and int(schema_type) == ir.AttributeType.TENSOR:
         value = ir.Tensor(value)
     return ir.Attr(name, ir.AttributeType(int(schema_type)), value)
+
+
+@functools.cache
+def _kinds_of(opset: int) -> frozenset[str]:
+    """Engines put ops of their own into the standard domain, such as LayerNormalization before opset 17."""
+    if opset < _OLDEST_OPSET:
+        return frozenset(("Constant", "Identity"))
+    return frozenset(name for name in _standard_names() if onnx.defs.has(name, opset))
+
+
+@functools.cache
+def _standard_names() -> list[str]:
+    return [schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain]
 
 
 @functools.cache

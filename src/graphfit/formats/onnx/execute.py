@@ -1,6 +1,7 @@
 """Runs a model, or one node, on ONNX Runtime with its optimizations off."""
 
 import tempfile
+import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from graphfit.errors import EngineError, first_line
 from graphfit.formats.onnx import write
 from graphfit.formats.onnx.infer import standalone_node
 from graphfit.formats.onnx.kernels import is_plain
-from graphfit.graph.dialect import Feed
+from graphfit.graph import walk
+from graphfit.graph.dialect import EndlessLoop, Feed
 from graphfit.graph.identity import attributes_key
 
 # Past this, weights reach the engine in a file that it maps, instead of being copied three times.
@@ -29,15 +31,17 @@ def _session(model: bytes | Path) -> Any:
         raise EngineError(first_line(error)) from error
 
 
-def _run(session: Any, feed: Feed) -> list[Any]:
+def _run(session: Any, feed: Feed, options: Any = None) -> list[Any]:
     try:
-        return session.run(None, dict(feed))
+        return session.run(None, dict(feed), options)
     except Exception as error:
         raise EngineError(first_line(error)) from error
 
 
 class ModelRunner:
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, loop_seconds: float | None) -> None:
+        has_loop = any(node.op_type == "Loop" for graph in walk.all_graphs(model) for node in graph)
+        self._seconds = loop_seconds if has_loop else None
         tensors = model.graph.initializers.tensors()
         if sum(t.nbytes for t in tensors if t.dtype != ir.DataType.STRING) <= _MAX_IN_MEMORY_BYTES:
             self._session = _session(write.serialize(model))
@@ -48,7 +52,21 @@ class ModelRunner:
         self._session = _session(path)
 
     def __call__(self, feed: Feed) -> list[Any]:
-        return _run(self._session, feed)
+        if self._seconds is None:
+            return _run(self._session, feed)
+        import onnxruntime
+
+        options = onnxruntime.RunOptions()
+        timer = threading.Timer(self._seconds, setattr, (options, "terminate", True))
+        timer.start()
+        try:
+            return _run(self._session, feed, options)
+        except EngineError as error:
+            if options.terminate:
+                raise EndlessLoop(f"a loop did not end within {self._seconds:g} s") from error
+            raise
+        finally:
+            timer.cancel()
 
 
 class NodeRunner:

@@ -126,7 +126,14 @@ def _with_fresh_symbols(fact: Fact) -> Fact:
 def _with_resize_sizes(call: Call, results: list[Fact]) -> list[Fact]:
     sizes = call.inputs[3] if len(call.inputs) == 4 else None
     exact = call.attribute("keep_aspect_ratio_policy", "stretch") == "stretch" and not call.attribute("axes")
-    if not results or not exact or sizes is None or sizes.data is None or not sizes.data.size:
+    if (
+        not results
+        or not exact
+        or sizes is None
+        or sizes.dtype != ir.DataType.INT64
+        or sizes.data is None
+        or not sizes.data.size
+    ):
         return results
     return [_with_fresh_symbols(Fact(results[0].dtype, tuple(sizes.data.ravel().tolist())))]
 

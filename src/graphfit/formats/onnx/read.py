@@ -12,6 +12,8 @@ from google.protobuf.message import DecodeError
 
 from graphfit.errors import InputError, first_line
 from graphfit.formats.onnx import weights, wire
+from graphfit.formats.onnx.conformance import check_nodes
+from graphfit.formats.onnx.write import root_cause
 from graphfit.graph import walk
 from graphfit.graph.check import check_and_sort
 
@@ -29,6 +31,7 @@ def read_onnx(source: str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Mode
             for graph in walk.all_graphs(model):
                 _load_weights(graph, loader)
                 _name_nodes(graph)
+                check_nodes(graph, graph.opset_imports or model.opset_imports)
     except InputError as error:
         raise InputError(f"Cannot read {path or 'the model'}: {error}.") from error
     _make_initializers_constant(model)
@@ -95,11 +98,8 @@ def _from_proto(proto: onnx.ModelProto) -> ir.Model:
             proto.CopyFrom(original)
             proto.graph.initializer.extend(weights.densify(original.graph))
         model = ir.serde.deserialize_model(proto)
-    except (ir.serde.SerdeError, ValueError, IndexError) as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise InputError(f"its graph is invalid or unsupported ({first_line(cause)})") from error
+    except (ir.serde.SerdeError, ValueError, IndexError, TypeError) as error:
+        raise InputError(f"its graph is invalid or unsupported ({first_line(root_cause(error))})") from error
     for info, value in zip(proto.graph.input, model.graph.inputs, strict=True):
         if value.is_graph_output():  # What the output states, which may be less, was read last.
             ir.serde.deserialize_value_info_proto(info, value)

@@ -73,7 +73,7 @@ class WeightLoader:
         return _from_array(tensor, array)
 
     def _file(self, tensor: ir.ExternalTensor) -> np.ndarray:
-        key = os.fspath(tensor.base_dir), os.fspath(tensor.location)
+        key = os.fsdecode(tensor.base_dir), os.fsdecode(tensor.location)
         if key not in self._files:
             path = self._resolve(*key)
             try:
@@ -93,7 +93,7 @@ class WeightLoader:
             folders = [Path(base_dir).resolve()]
         else:
             raise InputError(f"its weights are in {location!r}, in an unknown folder. Pass the model's path")
-        path = (folders[0] / location).resolve()
+        path = (folders[0] / location.replace("\0", "?")).resolve()
         escapes = Path(location).is_absolute() or os.path.normpath(location).split(os.sep)[0] == os.pardir  # noqa: PTH206
         if escapes or not any(path.is_relative_to(folder) for folder in folders):
             raise InputError(f"its weights file {location!r} is outside its folder. Copy it beside the model")

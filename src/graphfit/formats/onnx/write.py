@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from graphfit.errors import InputError
+from graphfit.errors import InputError, first_line
 from graphfit.files import replacing
 from graphfit.formats.onnx import wire
 from graphfit.graph import walk
@@ -63,8 +63,20 @@ def _skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProt
     )
     shell = copy.copy(model)
     shell.graph = view  # type: ignore[assignment]
-    with walk.collector_paused():
-        return ir.serde.serialize_model(shell), large
+    try:
+        with walk.collector_paused():
+            return ir.serde.serialize_model(shell), large
+    except ir.serde.SerdeError as error:
+        raise InputError(
+            f"The model is damaged and cannot be written ({first_line(root_cause(error))})."
+        ) from error
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """`onnx_ir` wraps an error once for each level of the model that it passes."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 def _inline_chunks(proto: onnx.ModelProto, large: dict[str, ir.TensorProtocol]) -> Chunks:
