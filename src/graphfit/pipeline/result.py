@@ -7,7 +7,7 @@ from typing import Literal
 import onnx
 import onnx_ir as ir
 
-from graphfit.formats import write_model
+from graphfit.formats import dialect_of, write_model
 from graphfit.pipeline.references import Reference
 from graphfit.pipeline.toggles import Conflict, Toggles
 
@@ -80,4 +80,4 @@ class Optimized:
         write_model(self.model, path)
 
     def to_proto(self) -> onnx.ModelProto:
-        return ir.serde.serialize_model(self.model)
+        return onnx.ModelProto.FromString(dialect_of(self.model).serialize(self.model))

@@ -158,3 +158,14 @@ def test_sparse_weights_are_read():
     parts = numpy_helper.from_array(WEIGHT[1:], "sparse"), numpy_helper.from_array(np.arange(1, 4096))
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [4096]))
     assert_adds_weight(read_model(model))
+
+
+def test_only_shapes_that_no_runtime_can_infer_are_written():
+    model = read_model(
+        onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18, "mine": 1]>
+        g (float[2] x) => (float[2] y) <float[2] a, float[2] b> {
+            a = Exp(x)  b = mine.Magic(a)  y = Neg(b)
+        }""")
+    )
+    written = onnx.load_from_string(dialect_of(model).serialize(model))
+    assert [info.name for info in written.graph.value_info] == ["b"]

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from graphfit.errors import InputError, first_line
 from graphfit.files import replacing
 from graphfit.formats.onnx import wire
+from graphfit.formats.onnx.infer import schema_of
 from graphfit.graph import walk
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's limit.
@@ -65,11 +66,32 @@ def _skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProt
     shell.graph = view  # type: ignore[assignment]
     try:
         with walk.collector_paused():
-            return ir.serde.serialize_model(shell), large
+            proto = ir.serde.serialize_model(shell)
     except ir.serde.SerdeError as error:
         raise InputError(
             f"The model is damaged and cannot be written ({first_line(root_cause(error))})."
         ) from error
+    _drop_inferable_shapes(proto.graph, model)
+    return proto, large
+
+
+def _drop_inferable_shapes(proto: onnx.GraphProto, model: ir.Model) -> None:
+    """Keep the type and shape of an inner value only where a runtime cannot work them out.
+
+    Given more, ONNX Runtime fuses Add and LayerNormalization into a kernel that is slower on a CPU.
+    """
+    opsets = model.opset_imports
+    unknown = (
+        node for node in model.graph if not schema_of(node.domain, node.op_type, opsets.get(node.domain))
+    )
+    needed = {value.name for node in unknown for value in node.outputs}
+    kept = [
+        info.SerializeToString()
+        for info in proto.value_info
+        if info.name in needed or info.doc_string or info.metadata_props
+    ]
+    del proto.value_info[:]
+    proto.value_info.extend(map(onnx.ValueInfoProto.FromString, kept))
 
 
 def root_cause(error: BaseException) -> BaseException:
