@@ -51,6 +51,6 @@ def _fault(
     for name, formal_attribute in schema.attributes.items():
         if name not in given and formal_attribute.required:
             return f"lacks the attribute {name!r}"
-        if name in given and given[name] != formal_attribute.type.value:
+        if name in given and given[name] != int(formal_attribute.type):  # type: ignore[call-overload]
             return f"has an attribute {name!r} of the wrong type"
     return None
