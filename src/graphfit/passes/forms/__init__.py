@@ -6,6 +6,7 @@ No form is applied on trust. `tune` tries each, and keeps it where it measures f
 import dataclasses
 from collections.abc import Sequence
 
+from graphfit.passes.forms import attention, channels_last, pooling, upsampling
 from graphfit.passes.registry import Pass
 from graphfit.rewrite.rule import Step
 
@@ -21,7 +22,43 @@ class Form:
 
 # The most promising come first.
 FORMS: list[Form] = [
+    Form(
+        "plain-upsampling",
+        "A transposed convolution whose windows do not overlap becomes a 1x1 convolution and a shuffle",
+        [upsampling.upsample_by_conv, upsampling.activate_before_shuffle],
+    ),
     Form("merged-siblings", "Layers that read one input become one layer", ["scoped_allocator_optimization"]),
+    Form(
+        "int8-scores",
+        "Attention multiplies queries by keys in int8, with steps found at run time",
+        [attention.multiply_scores_in_int8],
+        lossy=True,
+        after_int8=True,
+    ),
+    Form(
+        "channels-last",
+        "An input that has its channels last reaches a convolution without being transposed",
+        [channels_last.transpose_from_channels_last, channels_last.quantize_before_transpose],
+        after_int8=True,
+    ),
+    Form(
+        "keys-in-place",
+        "Attention reads its keys without a transposed copy",
+        [attention.read_keys_in_place],
+        after_int8=True,
+    ),
+    Form(
+        "fused-attention",
+        "Attention without a mask becomes one MultiHeadAttention op",
+        [attention.fuse_attention],
+        after_int8=True,
+    ),
+    Form(
+        "early-pooling",
+        "A global maximum is taken ahead of Gelu, HardSwish or Mish",
+        [pooling.pool_before_activation],
+        after_int8=True,
+    ),
 ]
 
 IMPLEMENTATION_SELECTOR = Pass(
