@@ -1,5 +1,6 @@
 """`graphfit demo`: sentence embeddings from a public model, tuned on real text."""
 
+import itertools
 import logging
 import random
 import re
@@ -31,12 +32,14 @@ def _feeds(tokenizer: Any) -> Iterator[dict[str, Any]]:
     """What a search service sees: single queries, and padded batches of documents."""
     import numpy as np
 
-    tokenizer.enable_padding()
-    texts = iter(sentences())
+    tokenizer.padding = None
+    encode, texts = tokenizer.compile().encode, iter(sentences())
     for size in [1] * _QUERIES + [_BATCH_SIZE] * _BATCHES:
-        if rows := tokenizer.encode_batch([text for _, text in zip(range(size), texts, strict=False)]):
-            ids = np.array([row.ids for row in rows], np.int64)
-            mask = np.array([row.attention_mask for row in rows], np.int64)
+        if rows := [encode(text).ids for text in itertools.islice(texts, size)]:
+            lengths = np.array([len(row) for row in rows])
+            mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+            ids = np.zeros_like(mask)
+            ids[mask == 1] = np.concatenate(rows)
             yield {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 

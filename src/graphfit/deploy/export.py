@@ -42,10 +42,10 @@ def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) ->
     plan = plan if isinstance(plan, Plan) else Plan.open(plan)
     route = next(route for route in plan.manifest.variants[0].routes if route.guard.max_elements is None)
     stage = route.stages[0]
-    if len(route.stages) > 1 or stage.file is None:
-        parts = ", ".join(f"{each.target} {each.precision}" for each in route.stages)
+    if len(route.all_stages) > 1 or stage.file is None:
+        parts = ", ".join(f"{each.target} {each.precision}" for each in route.all_stages)
         raise InputError(
-            f"This plan has {len(route.stages)} stages ({parts}), and one file runs on one engine at one "
+            f"This plan has {len(route.all_stages)} stages ({parts}), and one file runs on one engine at one "
             "precision. Tune again with --single-stage."
         )
     _require_destination(Path(path), plan)
@@ -58,6 +58,8 @@ def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) ->
         notes.append(
             f"The plan's figures are for the input sizes {route.guard.shapes}; the file leaves them free."
         )
+    if route.rows or stage.lengths:
+        notes.append("The plan also pads or regroups rows, which a file cannot: its time may be longer.")
     if route.guard.unfed:
         notes.append(f"These inputs are fixed to their defaults: {', '.join(route.guard.unfed)}.")
     settings = engine(stage.target.partition(":")[0]).configuration(settings_of(stage))

@@ -21,7 +21,7 @@ from graphfit.graph.ports import ports
 from graphfit.measure import error
 from graphfit.measure.budget import CUSTOM_METRIC, EVERY_OUTPUT, Judge, MaxError, Verdict, make_budget
 from graphfit.measure.timing import time_interleaved
-from graphfit.plan.executor import Executor, compile_stage
+from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.feeds import require_shapes
 from graphfit.plan.folder import MANIFEST
 from graphfit.plan.schema import Budget, Port, Route, Stage
@@ -66,7 +66,7 @@ def _model_runner(path: Path, target: str, threads: int | None, options: dict[st
         write_model(model, Path(folder) / "model.onnx")  # The engine gets only what the reader has checked.
         compiled = compile_stage(stage, Path(folder), count, shares_cores=False)
     return Runner(
-        f"{path} on {target}", Executor(Route([stage]), [compiled], names, outputs), inputs, outputs
+        f"{path} on {target}", route_call(Route([stage]), [compiled], names, outputs), inputs, outputs
     )
 
 

@@ -16,7 +16,7 @@ _HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 _CAPABILITIES = {"FP32": "float32", "BF16": "bfloat16", "FP16": "float16", "INT8": "int8"}
 
 # The public `infer` spends longer on converting its arguments than a small model takes to run.
-_infer = openvino.InferRequest.__mro__[1].infer  # type: ignore[attr-defined]
+_infer = openvino.InferRequest.__mro__[1].infer
 
 
 @functools.cache

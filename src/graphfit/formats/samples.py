@@ -40,7 +40,7 @@ class Samples(Sequence[Feed]):
         return (self[index] for index in range(len(self)))
 
     def extended(self, feeds: Iterable[Feed]) -> "Samples":
-        added = [("A made-up sample", functools.partial(dict, feed)) for feed in feeds]
+        added: list[_Entry] = [("A made-up sample", functools.partial(dict, feed)) for feed in feeds]
         return Samples([*self._entries, *added], self._inputs)
 
     def take(self, indices: Iterable[int]) -> "Samples":

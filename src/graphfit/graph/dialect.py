@@ -11,6 +11,8 @@ import onnx_ir as ir
 from graphfit.errors import EngineError
 from graphfit.graph import walk
 from graphfit.graph.facts import Fact, Facts
+from graphfit.graph.layers import Layer
+from graphfit.graph.quantized import Int8Style, QuantizedLayer
 
 Feed: TypeAlias = Mapping[str, Any]
 Runner: TypeAlias = Callable[[Feed], list[Any]]
@@ -64,6 +66,23 @@ class Dialect(abc.ABC):
         self, kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int = 1
     ) -> ir.Node:
         """A node that belongs to no graph yet."""
+
+    @abc.abstractmethod
+    def layers(self, model: ir.Model) -> list[Layer]:
+        """The float32 layers of the main graph, in order. Nodes need unique names, and values known ranks."""
+
+    @abc.abstractmethod
+    def quantize(self, model: ir.Model, layers: Sequence[QuantizedLayer], style: Int8Style) -> None:
+        """Replace these layers of `model` by their int8 forms."""
+
+    @property
+    @abc.abstractmethod
+    def can_quantize(self) -> bool:
+        """Whether the model's version of the format has scales for each channel."""
+
+    @abc.abstractmethod
+    def modernized(self, model: ir.Model) -> ir.Model:
+        """The model in a version of the format that suits int8 and fusions, or itself if there is none."""
 
     @abc.abstractmethod
     def serialize(self, model: ir.Model) -> bytes:

@@ -1,5 +1,6 @@
 """Convolutions and matrix products with constant weights, in one form for every model format."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,11 +65,11 @@ class Layer:
         spans = tuple(
             (size - 1) * step + 1 for size, step in zip(window.kernel, window.dilations, strict=True)
         )
-        views = np.lib.stride_tricks.sliding_window_view(x, spans, spatial)  # type: ignore[call-overload]
+        views = np.lib.stride_tricks.sliding_window_view(x, spans, spatial)
         strided = [slice(None, None, step) for step in (1, *window.strides, 1, *window.dilations)]
         views = views[tuple(strided)]
         grid = views.shape[: x.ndim - 1]
-        positions = rng.choice(np.prod(grid), min(count, np.prod(grid)), replace=False)
+        positions = rng.choice(math.prod(grid), min(count, math.prod(grid)), replace=False)
         return views[np.unravel_index(positions, grid)].reshape(len(positions), -1)
 
 

@@ -52,7 +52,7 @@ def with_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int | None]
     fixed = model.clone()
     for value in fixed.graph.inputs:
         if value.name in shapes:
-            sizes = shapes[value.name]
+            sizes = shapes[str(value.name)]
             declared = [None] * len(sizes) if value.shape is None else list(value.shape)
             value.shape = ir.Shape(
                 old if new is None else new for old, new in zip(declared, sizes, strict=True)

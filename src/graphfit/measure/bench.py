@@ -13,7 +13,7 @@ from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Compiled, Feed, Kernel, engine
 from graphfit.errors import EngineError, first_line
 from graphfit.measure.timing import Timing, time_interleaved
-from graphfit.plan.executor import Executor, chain, compile_stage, settings_of
+from graphfit.plan.executor import chain, compile_stage, route_call, settings_of
 from graphfit.plan.schema import Route, Stage
 
 # Compiled stages stay for later calls, up to this much in model files, or this many.
@@ -32,14 +32,14 @@ class Workplace(NamedTuple):
 
 def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:
     def key(stage: Stage, route: Route) -> bytes:
-        return msgspec.json.encode([stage, len(route.stages) > 1])
+        return msgspec.json.encode([stage, len(route.all_stages) > 1])
 
-    needed = {key(stage, route): (stage, route) for route in routes for stage in route.stages}
+    needed = {key(stage, route): (stage, route) for route in routes for stage in route.all_stages}
     for name, (stage, route) in needed.items():
         if name not in _compiled:
             size = sum(path.stat().st_size for path in place.folder.glob(f"{stage.file}*"))
             _compiled[name] = (
-                compile_stage(stage, place.folder, cpu.usable_threads(), len(route.stages) > 1),
+                compile_stage(stage, place.folder, cpu.usable_threads(), len(route.all_stages) > 1),
                 size,
             )
         _compiled.move_to_end(name)
@@ -47,13 +47,13 @@ def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:
         len(_compiled) > _KEPT_STAGES or sum(size for _, size in _compiled.values()) > _KEPT_BYTES
     ):
         _compiled.popitem(last=False)
-    return [[_compiled[key(stage, route)][0] for stage in route.stages] for route in routes]
+    return [[_compiled[key(stage, route)][0] for stage in route.all_stages] for route in routes]
 
 
 def _calls(place: Workplace, routes: Sequence[Route]) -> list[Call]:
     compiled = _compile(place, routes)
     return [
-        Executor(route, stages, place.inputs, place.outputs)
+        route_call(route, stages, place.inputs, place.outputs)
         for route, stages in zip(routes, compiled, strict=True)
     ]
 

@@ -65,7 +65,7 @@ def make_budget(
 def _tail_bound(rows: np.ndarray, chance: float) -> float:
     """The error that a fresh row exceeds with this chance, from a power law through the largest ones."""
     ordered = np.sort(rows)[::-1]
-    count = min(max(3, round(math.sqrt(len(rows)))), np.count_nonzero(rows) - 1)
+    count = min(max(3, round(math.sqrt(len(rows)))), int(np.count_nonzero(rows)) - 1)
     if count < 1 or math.isinf(ordered[0]):
         return 4 * float(ordered[0])
     steepness = np.log(ordered[:count] / ordered[count]).mean() * (1 + 1 / math.sqrt(count))
@@ -88,12 +88,11 @@ class Judge:
         pairs = zip(self.of_interest(feed, original), self.of_interest(feed, candidate), strict=True)
         return [error.row_errors(*pair, self.distance) for pair in pairs]
 
-    def smooth_load(self, feed: Feed, original: list[Any], candidate: list[Any]) -> float:
-        """The share of the budget used if it were on the default metric, whose small errors add in squares."""
-        pairs = zip(
-            self.of_interest(feed, original), self.of_interest(feed, candidate), self.limits, strict=True
-        )
-        return max(min(error.output_error(want, got), 10) / limit for want, got, limit in pairs)
+    def smooth_error(self, feed: Feed, original: list[Any], candidate: list[Any]) -> float:
+        """The default metric, in which small errors add in squares. Outputs with more room count for less."""
+        pairs = zip(self.of_interest(feed, original), self.of_interest(feed, candidate), strict=True)
+        errors = [min(error.output_error(*pair), 10) for pair in pairs]
+        return float(np.max(np.divide(errors, self.limits))) * min(self.limits)
 
     def verdict(self, errors: Sequence[SampleErrors], margin: bool = True) -> Verdict:
         """Without `margin` the bound is the measured error itself."""

@@ -1,11 +1,11 @@
 """The search's side of the worker process: every measurement of a candidate goes through here."""
 
-import functools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from graphfit.engines.contract import Feed, Kernel
+from graphfit.errors import EngineError, InputError
 from graphfit.measure import bench
 from graphfit.measure.bench import Workplace
 from graphfit.measure.clock import Clock, OutOfTime
@@ -47,7 +47,14 @@ class Lab:
         """Computed once, and kept on disk so that memory does not grow with the samples."""
         path = self.place.folder / f"original-{sample}.pickle"
         if not path.exists():
-            path.write_bytes(pickle.dumps(self.run_original(self.samples[sample])))
+            try:
+                outputs = self.run_original(self.samples[sample])
+            except EngineError as error:
+                raise InputError(
+                    f"The original model does not run on sample {sample}, so there is nothing to check a plan "
+                    f"against. {error}. Check the model, and that the samples suit it."
+                ) from error
+            path.write_bytes(pickle.dumps(outputs))
         return pickle.loads(path.read_bytes())
 
     def against_original(
@@ -70,6 +77,3 @@ class Lab:
 
     def profile(self, route: Route, feeds: Sequence[Feed]) -> list[Kernel]:
         return self._call(bench.profile, route, feeds)
-
-    def call_of(self, route: Route) -> Callable[[Feed], list[Any]]:
-        return functools.partial(self.run, route)

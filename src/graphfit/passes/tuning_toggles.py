@@ -14,7 +14,6 @@ PIN_TO_HOST = Pass(
     "pin_to_host_optimization",
     "Keep arithmetic on shapes and indices on the CPU, so that it causes no transfers.",
     order=230,
-    default=False,
     when="tune",
     aliases=["pin_to_host"],
 )
@@ -22,6 +21,5 @@ AUTO_PARALLEL = Pass(
     "auto_parallel",
     "Split a batch over replicas where its rows are independent.",
     order=240,
-    default=False,
     when="tune",
 )

@@ -25,7 +25,7 @@ class Placement(msgspec.Struct, frozen=True):
 
 class Cost(msgspec.Struct, frozen=True):
     seconds: float
-    squared_load: float = 0.0  # The square of the share of the error budget; small errors add so.
+    squared_error: float = 0.0  # Small independent errors add in squares.
     size: int = 0  # Bytes of weights.
 
 

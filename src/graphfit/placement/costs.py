@@ -16,12 +16,14 @@ from graphfit.measure.lab import Lab
 from graphfit.placement.alternatives import Alternative, Cost, Costs, Link, PieceOption, Placement, SiteOption
 from graphfit.placement.merge import Builder, Settings
 from graphfit.precision.recipes import STATIC
+from graphfit.precision.sensitivity import steady_mean
 from graphfit.targets.contract import EngineTarget
 
 _log = logging.getLogger("graphfit")
 _LEAST_CUT_SHARE = 0.005  # Of the whole time. Noise must not make a boundary look free.
-_HOPELESS = 1.3  # A recipe that is this much slower on one target than on another is not studied there.
+_HOPELESS = 1.15  # A recipe that is this much slower on one target than on another is not studied there.
 _MAX_CULPRITS = 3
+_HARMLESS = 0.03  # Below this error, an engine is not suspected of a fault.
 
 
 class Meter:
@@ -37,7 +39,9 @@ class Meter:
         samples: Sequence[int],
         whole_seconds: Callable[[Sequence[Placement]], list[float | None]],
     ) -> None:
-        self._builder, self._layout, self._settings = builder, builder.layout, settings
+        self._builder, self._layout = builder, builder.layout
+        # Stages and kernels are timed one call at a time.
+        self._alone = Settings(settings.threads, shapes=settings.shapes)
         self._lab, self._judge, self._feeds, self._samples = lab, judge, feeds, samples
         self._whole_seconds = whole_seconds
 
@@ -63,9 +67,12 @@ class Meter:
             ]
         return Costs(pieces, sites, links)
 
-    def _squared_load(self, placement: Placement, samples: Sequence[int], merge: bool = True) -> float:
-        results = self._lab.against_original(self._builder.route(placement, self._settings, merge), samples)
-        return float(np.mean([self._judge.smooth_load(*result) ** 2 for result in results]))
+    def _squared_errors(self, placement: Placement, samples: Sequence[int], merge: bool = True) -> np.ndarray:
+        results = self._lab.against_original(self._builder.route(placement, self._alone, merge), samples)
+        return np.square([self._judge.smooth_error(*result) for result in results])
+
+    def _squared_error(self, placement: Placement, samples: Sequence[int]) -> float:
+        return float(self._squared_errors(placement, samples).mean())
 
     def _piece_options(
         self, wholes: Mapping[Alternative, float], clock: Clock
@@ -86,16 +93,16 @@ class Meter:
         exact = next((spread for spread in spreads.values() if spread.is_exact), None)
         options = {}
         for alternative, spread in spreads.items():
-            loads = np.zeros(count)
+            errors = np.zeros(count)
             if not spread.is_exact:
                 try:
-                    loads = self._piece_loads(spread, exact if is_cut else None, clock.share(0.5))
+                    errors = self._piece_errors(spread, exact if is_cut else None, clock.share(0.5))
                 except EngineError:
                     continue
             for piece, taken in enumerate(spread.pieces):
                 cost = Cost(
                     float(wholes[alternative] * shares[alternative][piece]),
-                    float(loads[piece]),
+                    float(errors[piece]),
                     layout.weight_bytes(piece),
                 )
                 if taken == alternative or (piece, taken) not in options:
@@ -112,9 +119,9 @@ class Meter:
             tuple((lead, rival)[piece % 2].pieces[piece] for piece in range(len(lead.pieces)))
         )
         routes = [
-            self._builder.route(each, self._settings, merge=False) for each in (*spreads.values(), in_turns)
+            self._builder.route(each, self._alone, merge=False) for each in (*spreads.values(), in_turns)
         ]
-        routes.append(self._builder.route(lead, self._settings))
+        routes.append(self._builder.route(lead, self._alone))
         *apart, switching, merged = map(np.array, self._lab.time_stages(routes, self._feeds, 0.5))
         times = dict(zip(spreads.values(), apart, strict=True))
         unit, cuts = fastest / merged.sum(), len(lead.pieces) - 1
@@ -131,10 +138,10 @@ class Meter:
             alternative: parts / parts.sum() for alternative, parts in zip(spreads, apart, strict=True)
         }, links
 
-    def _piece_loads(self, lossy: Placement, exact: Placement | None, clock: Clock) -> np.ndarray:
+    def _piece_errors(self, lossy: Placement, exact: Placement | None, clock: Clock) -> np.ndarray:
         """The error of each piece when it alone is lossy, scaled to add up to that of all together."""
         count, watch = len(lossy.pieces), Clock()
-        total = self._squared_load(lossy, self._samples[:4])
+        total = self._squared_error(lossy, self._samples[:4])
         affordable = min(len(self._samples), int(clock.left / (watch.elapsed / 4 * 2 * count)))
         if exact is None or affordable < 1:
             return np.full(count, total / count)
@@ -142,12 +149,14 @@ class Meter:
         alone = (
             Placement((*exact.pieces[:p], lossy.pieces[p], *exact.pieces[p + 1 :])) for p in range(count)
         )
-        loads = np.array([self._squared_load(placement, samples, merge=False) for placement in alone])
-        return loads * max(total, self._squared_load(lossy, samples)) / max(loads.sum(), 1e-30)
+        errors = steady_mean(
+            np.transpose([self._squared_errors(each, samples, merge=False) for each in alone])
+        )
+        return errors * max(total, self._squared_error(lossy, samples)) / max(errors.sum(), 1e-30)
 
     def _site_seconds(self, placement: Placement, whole: float) -> np.ndarray:
         """Each site's time, from the kernels that the engine really ran."""
-        kernels = self._lab.profile(self._builder.route(placement, self._settings), self._feeds * 2)
+        kernels = self._lab.profile(self._builder.route(placement, self._alone), [*self._feeds, *self._feeds])
         seconds = np.zeros(len(self._layout.sites))
         for kernel in kernels:
             if (site := self._layout.site_of_kernel(kernel.label)) is not None:
@@ -160,7 +169,7 @@ class Meter:
         sites = [
             (site, recipe)
             for site, recipes in enumerate(self._builder.recipes)
-            if recipes and recipe in recipes.squared_load
+            if recipes and recipe in recipes.squared_error
             if spread.pieces[layout.piece_of(site)].target == alternative.target
             and layout.takes_int8(site, alternative.target)
         ]
@@ -169,7 +178,7 @@ class Meter:
     def _expected(self, site: int, recipe: int) -> float:
         recipes = self._builder.recipes[site]
         assert recipes is not None
-        return recipes.squared_load[recipe]
+        return recipes.squared_error[recipe]
 
     def _without_culprits(self, placement: Placement, clock: Clock) -> Placement:
         """Engines get some int8 patterns wrong. Find those sites by bisection, and leave them in float."""
@@ -178,11 +187,11 @@ class Meter:
         def is_wrong(count: int) -> bool:
             expected = sum(self._expected(*item) for item in sites[:count]) + in_float
             return (
-                self._squared_load(Placement(placement.pieces, tuple(sites[:count])), samples)
-                > 1 + 50 * expected
+                self._squared_error(Placement(placement.pieces, tuple(sites[:count])), samples)
+                > _HARMLESS**2 + 50 * expected
             )
 
-        in_float = self._squared_load(
+        in_float = self._squared_error(
             Placement(tuple(msgspec.structs.replace(a, dynamic_group=0) for a in placement.pieces)), samples
         )
         for _ in range(_MAX_CULPRITS):
@@ -197,7 +206,7 @@ class Meter:
 
     def _site_options(self, wholes: Mapping[Alternative, float], clock: Clock) -> list[SiteOption]:
         # Each target is studied at its fastest precision, and the fastest target first.
-        leads = {a.target: a for a in reversed(wholes)}
+        leads = {a.target: a for a in reversed(list(wholes))}
         targets = [self._layout.targets[name] for name in dict.fromkeys(a.target for a in wholes)]
         jobs = [
             (leads[target.name], recipe)
@@ -207,13 +216,17 @@ class Meter:
         ]
         in_float: dict[Alternative, np.ndarray] = {}
         best: dict[int, float] = {}
+        hopeless: set[tuple[Alternative, bool]] = set()
         options = []
         for lead, recipe in itertools.takewhile(lambda job: clock.left > 0 or job is jobs[0], jobs):
+            if (lead, recipe == STATIC) in hopeless:
+                continue
             with contextlib.suppress(EngineError):
                 placement = self._all_in(lead, recipe)
                 placement = self._without_culprits(placement, clock) if placement.recipes else placement
                 whole = self._whole_seconds([placement])[0] if placement.recipes else None
                 if whole is None or whole > _HOPELESS * best.setdefault(recipe, whole):
+                    hopeless.add((lead, recipe == STATIC))
                     continue
                 siblings = [alternative for alternative in wholes if alternative.target == lead.target]
                 for alternative in siblings:

@@ -43,8 +43,9 @@ def cut_positions(
     done /= done[-1]
     open_positions = np.flatnonzero(np.isfinite(crossing))
     cuts = {0, len(work)}
-    for target in {name for refused in refusals for name in refused}:
-        for is_refused, run in itertools.groupby(range(len(work)), lambda index: target in refusals[index]):
+    for target in {name for each in refusals for name in each}:
+        refused = [target in each for each in refusals]
+        for is_refused, run in itertools.groupby(range(len(work)), refused.__getitem__):
             positions = list(run)
             inside = open_positions[(open_positions >= positions[0]) & (open_positions <= positions[-1] + 1)]
             if not is_refused and len(inside) and done[inside[-1]] - done[inside[0]] >= _LEAST_SHARE:

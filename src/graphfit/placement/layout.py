@@ -3,13 +3,13 @@
 import bisect
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import onnx_ir as ir
 
 from graphfit.formats import dialect_of
-from graphfit.formats.onnx.layers import find_layers
+from graphfit.formats.digest import digest
 from graphfit.graph import walk
 from graphfit.graph.layers import Site, sites_of
 from graphfit.graph.origin import origin, set_origin
@@ -25,33 +25,35 @@ _TAG = re.compile(r"gf(\d+)_")
 
 def _tag_names(graph: ir.Graph) -> None:
     """Put each node's position into its names. Engines keep parts of names in the labels of their kernels."""
+    names = {value: f"gf_constant{index}" for index, value in enumerate(graph.initializers.values())}
     for position, node in enumerate(graph):
         set_origin(node, [node])
         node.name = f"gf{position}_{node.op_type}"
-        for index, value in enumerate(node.outputs):
-            if value.name and not value.is_graph_output():
-                value.name = f"gf{position}_{index}"
+        names |= {value: f"gf{position}_{index}" for index, value in enumerate(node.outputs) if value.name}
+    inner = [value for value in names if not (value.is_graph_input() or value.is_graph_output())]
+    ir.convenience.rename_values(inner, [names[value] for value in inner])
 
 
 class Layout:
-    """Takes `model` for its own. `typical_shapes` are the input sizes by which work and bytes are judged."""
+    """`typical_shapes` are the input sizes by which work and bytes are judged."""
 
     def __init__(
         self,
         name: str,
         model: ir.Model,
         targets: Sequence[Target],
-        typical_shapes: dict[str, Sequence[int | None]],
+        typical_shapes: Mapping[str, Sequence[int | None]],
         pin_to_host: bool = True,
     ) -> None:
-        self.name, self.model = name, model
+        self.name, self.source = name, model
+        self.model = model = model.clone()
         self.targets = {target.name: target for target in targets}
         _tag_names(model.graph)
         dialect = dialect_of(model)
         dialect.infer_shapes(model)
         self.nodes = list(model.graph)
         self.refusals = [annotate.refusals(node, targets, pin_to_host) for node in self.nodes]
-        self.sites: list[Site] = sites_of(find_layers(model))
+        self.sites: list[Site] = sites_of(dialect.layers(model))
         self._position = {v.name: i for i, node in enumerate(self.nodes) for v in node.outputs}
         self._position |= {node.name: position for position, node in enumerate(self.nodes)}
 
@@ -83,6 +85,10 @@ class Layout:
     def _site_at(self) -> dict[int, int]:
         return {position: site for site, own in enumerate(self._site_nodes) for position in own}
 
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.model)
+
     def piece_of(self, site: int) -> int:
         return bisect.bisect_right(self.cuts, self._site_nodes[site][0]) - 1
 
@@ -109,6 +115,9 @@ class Layout:
 
     def takes_int8(self, site: int, target: str) -> bool:
         return not any(self.targets[target].refusal(node, "int8") for node in self.nodes_of(site))
+
+    def everywhere(self, alternative: Alternative) -> Placement:
+        return Placement((alternative,) * len(self.pieces))
 
     def spread(self, alternative: Alternative) -> Placement:
         """`alternative` wherever its target takes the piece. The rest goes to a target that does."""

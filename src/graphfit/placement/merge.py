@@ -10,15 +10,17 @@ import msgspec
 import onnx_ir as ir
 
 from graphfit.formats import dialect_of, write_model
-from graphfit.formats.onnx.quantized import write_quantized
 from graphfit.graph.pieces import extract, with_input_shapes
+from graphfit.passes.forms import FORMS, Form
 from graphfit.pipeline import Toggles, run_hooks, run_phase
 from graphfit.placement.alternatives import Alternative, Placement
 from graphfit.placement.layout import Layout
+from graphfit.plan.lengths import Lengths
+from graphfit.plan.rows import Rows
 from graphfit.plan.schema import Guard, Route, Stage
 from graphfit.precision.recipes import STATIC, SiteRecipes
 from graphfit.targets.contract import EngineTarget
-from graphfit.targets.phases import Hook, Phase
+from graphfit.targets.phases import Phase
 from graphfit.targets.registry import default_registry
 
 Sizes = tuple[tuple[str, tuple[int | None, ...]], ...]
@@ -32,6 +34,15 @@ class Settings(msgspec.Struct, frozen=True):
     options: tuple[tuple[str, str, str], ...] = ()  # (target, engine setting, value)
     shapes: Sizes = ()  # Input sizes that are fixed ahead of compiling.
     forms: tuple[str, ...] = ()  # Rewrites of each stage, after its layers are in int8.
+    rows: Rows | None = None
+    lengths: Lengths | None = None  # Holds only where one stage is the whole model.
+
+    def __hash__(self) -> int:
+        return hash(msgspec.json.encode(self))
+
+    @property
+    def concurrency(self) -> int:
+        return self.callers * (self.rows.replicas if self.rows else 1)
 
 
 class Run(NamedTuple):
@@ -59,36 +70,71 @@ def runs_of(layout: Layout, placement: Placement, merge: bool = True) -> list[Ru
     return runs
 
 
+def rewritten(model: ir.Model, form: Form, toggles: Toggles) -> ir.Model | None:
+    """A copy of `model` in this form, or None if the form matches nothing."""
+    result = run_hooks(model, form.hooks, toggles)
+    before, after = ([(node.op_type, node.name) for node in each.graph] for each in (model, result))
+    return None if before == after else result
+
+
+def files_of(folder: Path, routes: Iterable[Route]) -> list[Path]:
+    """The routes' model files, and the weights stored beside them."""
+    names = sorted({stage.file for route in routes for stage in route.all_stages if stage.file})
+    return [path for name in names for path in sorted(folder.glob(f"{name}*"))]
+
+
+def size_of(folder: Path, routes: Iterable[Route]) -> int:
+    return sum(path.stat().st_size for path in files_of(folder, routes))
+
+
 def remove_files(folder: Path, keep: Iterable[Route]) -> None:
     """Delete the stage files of all other routes. A builder writes one again when it is needed."""
-    kept = tuple(str(stage.file) for route in keep for stage in route.stages)
-    for path in folder.glob("stage-*"):
-        if not path.name.startswith(kept):
-            path.unlink(missing_ok=True)
+    for path in set(folder.glob("stage-*")).difference(files_of(folder, keep)):
+        path.unlink()
 
 
 class Builder:
-    def __init__(
-        self, layout: Layout, folder: Path, toggles: Toggles, forms: dict[str, Sequence[Hook]]
-    ) -> None:
-        self.layout, self._folder, self._toggles, self._forms = layout, folder, toggles, forms
+    def __init__(self, layout: Layout, folder: Path, toggles: Toggles) -> None:
+        self.layout, self._folder, self._toggles = layout, folder, toggles
         self.recipes: Sequence[SiteRecipes | None] = []
         self._ports: dict[str, tuple[list[str], list[str]]] = {}
         self._sizes: dict[Sizes, dict[str, list[int | None]]] = {}
 
+    @property
+    def recipes_digest(self) -> str:
+        forms = (form for each in self.recipes if each for form in (*each.static, *each.dynamic))
+        return hashlib.sha256(
+            b"".join(form.bias.tobytes() + form.scale.tobytes() for form in forms)
+        ).hexdigest()
+
+    def target_of(self, alternative: Alternative) -> EngineTarget:
+        target = self.layout.targets.get(alternative.target) or default_registry().find(alternative.target)
+        assert isinstance(target, EngineTarget)
+        return target
+
     def route(self, placement: Placement, settings: Settings, merge: bool = True) -> Route:
-        stages = [self._stage(run, settings) for run in runs_of(self.layout, placement, merge)]
-        return Route(stages, Guard(shapes={name: list(sizes) for name, sizes in settings.shapes}))
+        runs = runs_of(self.layout, placement, merge)
+        stages = [self._stage(run, settings) for run in runs]
+        if (
+            settings.lengths
+            and len(runs) == 1
+            and self.target_of(runs[0].alternative).gains_from_static_shapes
+        ):
+            stages = [msgspec.structs.replace(stages[0], lengths=settings.lengths)]
+        return Route(
+            stages, Guard(shapes={name: list(sizes) for name, sizes in settings.shapes}), settings.rows
+        )
+
+    def is_changed_by(self, form: Form, placement: Placement, settings: Settings) -> bool:
+        models = (self._model(run, settings.forms) for run in runs_of(self.layout, placement))
+        return any(rewritten(model, form, self._toggles) for model in models)
 
     def _stage(self, run: Run, settings: Settings) -> Stage:
-        target = self.layout.targets.get(run.alternative.target) or default_registry().find(
-            run.alternative.target
-        )
-        assert isinstance(target, EngineTarget)
+        target = self.target_of(run.alternative)
         file = self._file(run, target, settings.forms)
         threads, options = settings.threads, dict[str, str]()
-        if settings.callers > 1:
-            threads, options = target.concurrent_settings(threads, settings.callers)
+        if settings.concurrency > 1:
+            threads, options = target.concurrent_settings(threads, settings.concurrency)
         if any(recipe != STATIC for _, recipe in run.recipes):
             options |= target.dynamic_options(run.alternative.dynamic_group)
         options |= {key: value for owner, key, value in settings.options if owner == target.name}
@@ -123,27 +169,27 @@ class Builder:
     def _file(self, run: Run, target: EngineTarget, forms: tuple[str, ...]) -> str:
         # Targets share a file unless something of their own goes into it.
         owner = target.name if run.recipes or target.hooks() else None
-        key = self.layout.name, run.positions.start, run.positions.stop, run.recipes, owner, forms
+        key = self.layout.digest, run.positions.start, run.positions.stop, run.recipes, owner, forms
         suffix = dialect_of(self.layout.model).suffix
         name = f"stage-{hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:12]}{suffix}"
         if name not in self._ports or not (self._folder / name).exists():
-            model = self._model(run, target, forms)
+            model = self._model(run, forms)
             write_model(model, self._folder / name)
             graph = model.graph
             self._ports[name] = [str(v.name) for v in graph.inputs], [str(v.name) for v in graph.outputs]
         return name
 
-    def _model(self, run: Run, target: EngineTarget, forms: tuple[str, ...]) -> ir.Model:
-        layout = self.layout
+    def _model(self, run: Run, forms: tuple[str, ...]) -> ir.Model:
+        layout, target = self.layout, self.target_of(run.alternative)
         model = extract(layout.model, layout.nodes[run.positions.start : run.positions.stop])
         if run.recipes:
             made = [(layout.sites[site], self.recipes[site], recipe) for site, recipe in run.recipes]
             layers = [
                 layer for site, recipes, recipe in made if recipes for layer in recipes.layers(site, recipe)
             ]
-            write_quantized(model, layers, target.int8_style())
-        if forms:
-            model = run_hooks(model, [hook for form in forms for hook in self._forms[form]], self._toggles)
+            dialect_of(model).quantize(model, layers, target.int8_style())
+        for form in (form for form in FORMS if form.name in forms):
+            model = rewritten(model, form, self._toggles) or model
         for phase in (Phase.PIECE, Phase.MERGED, Phase.BUILD):
             model = run_phase(model, phase, [target], self._toggles)
         return model

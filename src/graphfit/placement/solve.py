@@ -15,7 +15,7 @@ class Solution(NamedTuple):
 
 
 def solve(
-    costs: Costs, max_squared_load: float, max_size: float = math.inf, seconds: float = 2
+    costs: Costs, max_squared_error: float, max_size: float = math.inf, seconds: float = 2
 ) -> Solution | None:
     """None if no placement is within the limits."""
     program = highspy.Highs()
@@ -50,10 +50,12 @@ def solve(
         for b in sinks:
             program.addConstr(program.qsum(pair[a, b] for a in sources) == takes[link.sink, b])
 
-    priced = list(zip([o.cost for o in (*costs.pieces, *sites)], [*takes.values(), *uses], strict=True))
-    if max_squared_load < math.inf:
+    priced = list(
+        zip([o.cost for o in costs.pieces] + [o.cost for o in sites], [*takes.values(), *uses], strict=True)
+    )
+    if max_squared_error < math.inf:
         # One option far beyond the limit must not leave the others below the solver's precision.
-        shares = ((min(cost.squared_load / max(max_squared_load, 1e-30), 2), x) for cost, x in priced)
+        shares = ((min(cost.squared_error / max(max_squared_error, 1e-30), 2), x) for cost, x in priced)
         program.addConstr(program.qsum((share if share > 1e-8 else 0) * x for share, x in shares) <= 1)
     if max_size < math.inf:
         program.addConstr(program.qsum(cost.size / 1e3 * x for cost, x in priced) <= max_size / 1e3)
@@ -68,4 +70,4 @@ def solve(
         tuple(sorted((o.site, o.recipe) for o, x in zip(sites, uses, strict=True) if values[x.index] > 0.5)),
     )
     total = program.getObjectiveValue() * unit
-    return Solution(placement, Cost(total, sum(c.squared_load for c in chosen), sum(c.size for c in chosen)))
+    return Solution(placement, Cost(total, sum(c.squared_error for c in chosen), sum(c.size for c in chosen)))

@@ -1,11 +1,15 @@
 """Run the stages of one route."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphfit.engines.contract import Call, Compiled, Feed, Settings, engine
 from graphfit.errors import EngineError, first_line
+from graphfit.plan.lengths import Padded
+from graphfit.plan.rows import by_rows
 from graphfit.plan.schema import Route, Stage
 
 
@@ -20,9 +24,15 @@ def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bo
     if stage.file is None:
         raise EngineError(f"This graphfit has no host step named {stage.step!r}. Upgrade graphfit.")
     runtime = engine(stage.target.partition(":")[0])
-    settings = settings_of(stage, min(stage.threads, max_threads), shares_cores)
+    path, settings = folder / stage.file, settings_of(stage, min(stage.threads, max_threads), shares_cores)
+
+    def compile_for(shapes: Mapping[str, list[int | None]]) -> Compiled:
+        return runtime.compile_model(path, stage.outputs, settings._replace(shapes=shapes))
+
     try:
-        return runtime.compile_model(folder / stage.file, stage.outputs, settings)
+        if stage.lengths:
+            return Padded(stage.lengths, stage.inputs, stage.outputs, compile_for)
+        return compile_for(stage.shapes)
     except Exception as error:  # The engines' exceptions share no base class.
         raise EngineError(f"{stage.target} could not compile the model: {first_line(error)}") from error
 
@@ -52,13 +62,17 @@ def chain(stages: Sequence[Stage], calls: Sequence[Call], outputs: Sequence[str]
     return run
 
 
-class Executor:
-    """A compiled route. Any number of threads may call it at once."""
+class _Pool:
+    """Gives each call that is under way buffers of its own."""
 
     def __init__(
-        self, route: Route, compiled: Sequence[Compiled], inputs: Sequence[str], outputs: Sequence[str]
+        self,
+        stages: Sequence[Stage],
+        compiled: Sequence[Compiled],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
     ) -> None:
-        self._stages, self._compiled = route.stages, compiled
+        self._stages, self._compiled = stages, compiled
         self._inputs, self._outputs = list(inputs), list(outputs)
         self._idle = [self._new_caller()]
 
@@ -84,3 +98,27 @@ class Executor:
             raise EngineError(f"The model failed on this input: {first_line(error)}") from error
         self._idle.append(call)
         return outputs
+
+
+def shortest_row(output: np.ndarray) -> float:
+    """The least L2 norm along the last axis."""
+    return float(np.einsum("...i,...i->...", output, output).min(initial=np.inf)) ** 0.5
+
+
+def route_call(
+    route: Route, compiled: Sequence[Compiled], inputs: Sequence[str], outputs: Sequence[str]
+) -> Call:
+    """A route as a function that any number of threads may call at once. `compiled` holds all its stages."""
+    count = len(route.stages)
+    call: Call = _Pool(route.stages, compiled[:count], inputs, outputs)
+    if route.rows:
+        call = by_rows(call, route.rows, outputs)
+    if (referral := route.referral) is None:
+        return call
+    again, index = _Pool(referral.stages, compiled[count:], inputs, outputs), outputs.index(referral.output)
+
+    def referring(feed: Feed) -> list[Any]:
+        results = call(feed)
+        return results if shortest_row(results[index]) >= referral.min_norm else again(feed)
+
+    return referring

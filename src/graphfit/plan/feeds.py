@@ -25,6 +25,13 @@ def count_elements(feed: Feed) -> int:
     return sum(value.size for value in feed.values() if isinstance(value, np.ndarray))
 
 
+def fits_int32(array: np.ndarray) -> bool:
+    # Read as unsigned, negative numbers are huge, so one pass settles the usual case.
+    if np.maximum.reduce(array.view(np.uint64), None, initial=0) < 2**31:
+        return True
+    return bool(array.min() >= -(2**31) and array.max() < 2**31)
+
+
 def naming_fault(feed: Feed, ports: Sequence[Port]) -> str | None:
     required = [port.name for port in ports if not port.optional]
     known = {port.name for port in ports}

@@ -11,7 +11,7 @@ from graphfit.plan.schema import Machine, Route, Variant
 
 def engines_of(routes: Iterable[Route]) -> list[str]:
     return sorted(
-        {stage.target.partition(":")[0] for route in routes for stage in route.stages if stage.file}
+        {stage.target.partition(":")[0] for route in routes for stage in route.all_stages if stage.file}
     )
 
 

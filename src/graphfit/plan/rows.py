@@ -5,15 +5,15 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-Feed = Mapping[str, Any]
-Call = Callable[[Feed], list[Any]]
+from graphfit.engines.contract import Call, Feed
+
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 

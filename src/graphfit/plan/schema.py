@@ -4,6 +4,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from graphfit.plan.lengths import Lengths
+from graphfit.plan.rows import Rows
+
 FORMAT_VERSION = 1
 
 Dim = int | str | None  # A fixed size, a named one, or an unknown one.
@@ -35,6 +38,7 @@ class Stage(Record, frozen=True):
     threads: Positive = 1
     options: dict[str, str] = {}  # The engine's own settings, or the step's.
     shapes: dict[str, list[int | None]] = {}  # Input sizes that the route's guard makes certain.
+    lengths: Lengths | None = None
 
     def __post_init__(self) -> None:
         if (self.file is None) == (self.step is None):
@@ -50,9 +54,23 @@ class Guard(Record, frozen=True):
     int32: list[str] = []  # 64-bit inputs that the route narrows, so their values must fit.
 
 
+class Referral(Record, frozen=True):
+    """A call whose `output` has a row shorter than `min_norm` is run again, by `stages`."""
+
+    output: str
+    min_norm: float
+    stages: Annotated[list[Stage], msgspec.Meta(min_length=1)]
+
+
 class Route(Record, frozen=True):
     stages: Annotated[list[Stage], msgspec.Meta(min_length=1)]  # Each reads only inputs and earlier stages.
     guard: Guard = Guard()
+    rows: Rows | None = None
+    referral: Referral | None = None
+
+    @property
+    def all_stages(self) -> list[Stage]:
+        return self.stages + (self.referral.stages if self.referral else [])
 
 
 class Machine(Record, frozen=True):
@@ -97,12 +115,19 @@ class Manifest(Record, frozen=True):
 
     def __post_init__(self) -> None:
         for route in (route for variant in self.variants for route in variant.routes):
-            known = {port.name for port in self.inputs}
-            for stage in route.stages:
-                if stage.file is not None and stage.file not in self.files:
-                    raise ValueError(f"the file {stage.file!r} is not listed")
-                if missing := set(stage.inputs) - known:
-                    raise ValueError(f"a stage reads {min(missing)!r} before any stage makes it")
-                known.update(stage.outputs)
-            if missing := {port.name for port in self.outputs} - known:
-                raise ValueError(f"no stage makes the output {min(missing)!r}")
+            self._check(route.stages)
+            if route.referral:
+                self._check(route.referral.stages)
+                if route.referral.output not in {port.name for port in self.outputs}:
+                    raise ValueError(f"a referral reads {route.referral.output!r}, which is no output")
+
+    def _check(self, stages: list[Stage]) -> None:
+        known = {port.name for port in self.inputs}
+        for stage in stages:
+            if stage.file is not None and stage.file not in self.files:
+                raise ValueError(f"the file {stage.file!r} is not listed")
+            if missing := set(stage.inputs) - known:
+                raise ValueError(f"a stage reads {min(missing)!r} before any stage makes it")
+            known.update(stage.outputs)
+        if missing := {port.name for port in self.outputs} - known:
+            raise ValueError(f"no stage makes the output {min(missing)!r}")

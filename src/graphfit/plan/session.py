@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphfit.engines import cpu
-from graphfit.engines.contract import Feed
+from graphfit.engines.contract import Call, Feed
 from graphfit.errors import InputError
-from graphfit.plan.executor import Executor, compile_stage
-from graphfit.plan.feeds import count_elements, feed_fault, shape_fits
+from graphfit.plan.executor import compile_stage, route_call
+from graphfit.plan.feeds import count_elements, feed_fault, fits_int32, shape_fits
 from graphfit.plan.folder import Plan
 from graphfit.plan.machine import choose_variant
 from graphfit.plan.schema import Guard, Port
 
 _REMEMBERED_SIGNATURES = 4096
-_max = np.maximum.reduce
 
 
 def _admits_shapes(guard: Guard, feed: Feed) -> bool:
@@ -26,13 +25,6 @@ def _admits_shapes(guard: Guard, feed: Feed) -> bool:
         feed.keys().isdisjoint(guard.unfed)
         and all(shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items())
         and (guard.max_elements is None or count_elements(feed) <= guard.max_elements)
-    )
-
-
-def fits_int32(array: np.ndarray) -> bool:
-    # Read as unsigned, negative numbers are huge, so one pass settles the usual case.
-    return bool(
-        _max(array.view(np.uint64), None, initial=0) < 2**31 or -(2**31) <= array.min() <= array.max() < 2**31
     )
 
 
@@ -45,7 +37,7 @@ class Session:
         self._max_threads = min(threads or cpu.usable_threads(), cpu.usable_threads())
         self._output_index = {port.name: i for i, port in enumerate(plan.manifest.outputs)}
         self._routes_for: dict[tuple[Any, ...], list[tuple[int, list[str]]]] = {}
-        self._executors: dict[int, Executor] = {}
+        self._executors: dict[int, Call] = {}
         self._compiling = threading.Lock()
         self._executor(0)
 
@@ -68,7 +60,7 @@ class Session:
         except (KeyError, AttributeError):
             input_feed, routes = self._examine(input_feed)
         for index, narrowed in routes:
-            if not narrowed or all([fits_int32(input_feed[name]) for name in narrowed]):
+            if not narrowed or all(fits_int32(input_feed[name]) for name in narrowed):
                 outputs = (self._executors.get(index) or self._executor(index))(input_feed)
                 return self._select(outputs, output_names) if output_names else outputs
         raise InputError(
@@ -97,20 +89,20 @@ class Session:
             self._routes_for[tuple((k, v.dtype, v.shape) for k, v in feed.items())] = routes
         return feed, routes
 
-    def _executor(self, index: int) -> Executor:
+    def _executor(self, index: int) -> Call:
         """Routes after the first are compiled when a feed first needs them."""
         with self._compiling:
             if index not in self._executors:
                 route, manifest = self.variant.routes[index], self.plan.manifest
-                for file in {stage.file for stage in route.stages if stage.file}:
+                for file in {stage.file for stage in route.all_stages if stage.file}:
                     self.plan.require_intact(file)
                 inputs = [port.name for port in manifest.inputs if port.name not in route.guard.unfed]
                 outputs = [port.name for port in manifest.outputs]
                 compiled = [
-                    compile_stage(stage, self.plan.folder, self._max_threads, len(route.stages) > 1)
-                    for stage in route.stages
+                    compile_stage(stage, self.plan.folder, self._max_threads, len(route.all_stages) > 1)
+                    for stage in route.all_stages
                 ]
-                self._executors[index] = Executor(route, compiled, inputs, outputs)
+                self._executors[index] = route_call(route, compiled, inputs, outputs)
             return self._executors[index]
 
     def _select(self, outputs: list[Any], names: Sequence[str]) -> list[Any]:

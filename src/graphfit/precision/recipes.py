@@ -16,7 +16,7 @@ from graphfit.measure.clock import Clock
 from graphfit.precision import grids
 from graphfit.precision.calibration import Calibration, calibrate
 from graphfit.precision.rounding import quantize_layer
-from graphfit.precision.sensitivity import Load, Probe, local_error
+from graphfit.precision.sensitivity import OutputError, Probe, local_error
 
 STATIC = 0  # A recipe is the size of its dynamic groups, or this for a grid that calibration fixed.
 _HEADROOMS = (1.0, 1.2, 1.5)
@@ -34,7 +34,7 @@ class Needs(msgspec.Struct, frozen=True):
 class SiteRecipes(msgspec.Struct):
     static: list[IntegerForm]  # One for each layer of the site.
     dynamic: list[IntegerForm]
-    squared_load: dict[int, float]  # By recipe: an estimate, in squares of the error budget.
+    squared_error: dict[int, float]  # By recipe: an estimate of what it adds at the outputs.
 
     def layers(self, site: Site, recipe: int) -> list[QuantizedLayer]:
         forms = self.static if recipe == STATIC else self.dynamic
@@ -69,7 +69,7 @@ def make_recipes(
     calibration_feeds: Sequence[Feed],
     search_feeds: Sequence[Feed],
     needs: Needs,
-    load: Load,
+    distance: OutputError,
     seed: int,
     clock: Clock,
 ) -> list[SiteRecipes | None]:
@@ -77,7 +77,7 @@ def make_recipes(
     calibration = calibrate(model, sites, calibration_feeds, needs.output_grids, seed, clock.share(0.15))
     _log.info("Calibrated %d layer inputs on %d samples", len(sites), calibration.samples)
     clock.check()
-    probe = Probe(model, sites, load)
+    probe = Probe(model, sites, distance)
     choices = [_static_grids(sites, calibration, headroom) for headroom in _HEADROOMS]
     static = probe.best_of(choices, search_feeds, clock.share(0.03))
     dynamic = {
@@ -118,13 +118,13 @@ def make_recipes(
         errors = {STATIC: static_error} | dict.fromkeys(
             needs.dynamic_groups if dynamic_forms else (), dynamic_error
         )
-        loads = {
+        expected = {
             recipe: float(gains[index] * (np.mean(noise[index, recipe]) + errors[recipe]))
             for recipe in errors
         }
-        if np.isfinite([*loads.values()]).all():
+        if np.isfinite([*expected.values()]).all():
             recipes[index] = SiteRecipes(
-                _with_output_grids(site, static_forms, calibration, next_grids), dynamic_forms, loads
+                _with_output_grids(site, static_forms, calibration, next_grids), dynamic_forms, expected
             )
         for layer in site.layers:
             del calibration.moments[layer]

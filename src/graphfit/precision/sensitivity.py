@@ -18,14 +18,24 @@ from graphfit.graph.quantized import Grid
 from graphfit.measure.clock import Clock
 from graphfit.precision.grids import rounding_noise
 
-# (feed, original outputs, disturbed outputs) -> the share of the error budget that is used.
-Load = Callable[[Feed, list[Any], list[Any]], float]
+# (feed, original outputs, disturbed outputs) -> the error.
+OutputError = Callable[[Feed, list[Any], list[Any]], float]
 
 
 def local_error(site: Site, noise: np.ndarray) -> float:
     """The squared error that `noise` causes at the site's own outputs, for each position."""
     rows = site.channel_rows(noise)
     return float(np.einsum("pc,pc->c", rows, rows) @ site.channel_gain) / max(len(rows), 1)
+
+
+def steady_mean(squared_errors: np.ndarray) -> np.ndarray:
+    """The mean over samples of `[sample, part]`, with the same total, but shared out by the typical samples.
+
+    Where one sample holds most of the error, a plain mean would rank the parts by one random draw each.
+    """
+    totals = squared_errors.sum(axis=1, keepdims=True)
+    capped = (squared_errors * np.minimum(1, 3 * np.median(totals) / np.maximum(totals, 1e-300))).sum(axis=0)
+    return capped * totals.mean() / capped.sum() if capped.any() else squared_errors.mean(axis=0)
 
 
 def _with_noise_inputs(model: ir.Model, sites: Sequence[Site]) -> tuple[ir.Model, list[ir.Value]]:
@@ -42,13 +52,13 @@ def _with_noise_inputs(model: ir.Model, sites: Sequence[Site]) -> tuple[ir.Model
         noisy.graph.insert_before(first, add)
         for layer in site.layers:
             nodes[layer.node].replace_input_with(0, add.outputs[0])
-    return noisy, noisy.graph.inputs[len(model.graph.inputs) :]
+    return noisy, list(noisy.graph.inputs[len(model.graph.inputs) :])
 
 
 class Probe:
     """The float model, with a way to see and to disturb what each site reads."""
 
-    def __init__(self, model: ir.Model, sites: Sequence[Site], load: Load) -> None:
+    def __init__(self, model: ir.Model, sites: Sequence[Site], distance: OutputError) -> None:
         noisy, added = _with_noise_inputs(model, sites)
         self._noise_inputs = [str(value.name) for value in added]
         self._outputs = [str(value.name) for value in model.graph.outputs]
@@ -57,30 +67,30 @@ class Probe:
         self._silence = {
             str(value.name): np.zeros([1] * len(value.shape or ()), np.float32) for value in added
         }
-        self._sites, self._load = sites, load
+        self._sites, self._distance = sites, distance
 
     def observe(self, feed: Feed) -> tuple[list[Any], list[np.ndarray]]:
         """The outputs, and each site's tensor."""
         values = dict(zip(self._names, self._run({**feed, **self._silence}), strict=True))
         return [values[name] for name in self._outputs], [values[site.lead.input] for site in self._sites]
 
-    def squared_load(self, feed: Feed, outputs: list[Any], noise: Mapping[int, np.ndarray]) -> float:
+    def squared_error(self, feed: Feed, outputs: list[Any], noise: Mapping[int, np.ndarray]) -> float:
         fed = {self._noise_inputs[index]: np.nan_to_num(array, copy=False) for index, array in noise.items()}
         disturbed = self._run({**feed, **self._silence, **fed})[: len(outputs)]
-        return self._load(feed, outputs, disturbed) ** 2
+        return self._distance(feed, outputs, disturbed) ** 2
 
     def best_of(
         self, choices: Sequence[Sequence[Grid]], feeds: Sequence[Feed], clock: Clock
     ) -> Sequence[Grid]:
         """Of several sets of grids for all sites, the one that disturbs the outputs least."""
-        loads = []
+        effects = []
         for feed in feeds:
             outputs, tensors = self.observe(feed)
             noises = (dict(enumerate(map(rounding_noise, self._sites, tensors, grids))) for grids in choices)
-            loads.append([self.squared_load(feed, outputs, noise) for noise in noises])
+            effects.append([self.squared_error(feed, outputs, noise) for noise in noises])
             if clock.left < 0:
                 break
-        return choices[int(np.argmin(np.mean(loads, axis=0)))]
+        return choices[int(np.argmin(np.mean(effects, axis=0)))]
 
     def gains(
         self,
@@ -89,9 +99,9 @@ class Probe:
         clock: Clock,
         observer: Callable[[int, np.ndarray], None],
     ) -> np.ndarray:
-        """For each site, the squared load for each unit of its local error. `observer` sees each tensor."""
+        """For each site, the squared error at the outputs for each unit of its local error. `observer` sees each tensor."""
         count = len(self._sites)
-        loads, errors = np.zeros(count), np.zeros(count)
+        effects, errors = np.zeros((len(feeds), count)), np.zeros(count)
         for done, feed in enumerate(feeds):
             watch = Clock()
             outputs, tensors = self.observe(feed)
@@ -102,12 +112,12 @@ class Probe:
                 noise = {
                     index: rounding_noise(self._sites[index], tensors[index], grids[index]) for index in chunk
                 }
-                loads[chunk] += self.squared_load(feed, outputs, noise) / len(chunk)
+                effects[done, chunk] = self.squared_error(feed, outputs, noise) / len(chunk)
                 for index in chunk:
                     errors[index] += local_error(self._sites[index], noise[index])
                     observer(index, tensors[index])
             if clock.left < watch.elapsed:
                 break
+        summed = steady_mean(effects[: done + 1]) * (done + 1)
         # An output such as a class index may not move at all, but no site is harmless.
-        loads += 1e-3 * loads.mean() + 1e-9
-        return loads / np.maximum(errors, 1e-30)
+        return (summed + 1e-3 * summed.mean() + 1e-12) / np.maximum(errors, 1e-30)

@@ -11,6 +11,7 @@ def render_page(summary: Summary) -> str:
     tables = {
         "Against the baselines": wording.comparison_table(summary),
         "What runs where": wording.parts_table(summary),
+        "Time against error": wording.curve_table(summary),
         "Every candidate, in the order tried": wording.attempts_table(summary),
     }
     return templates.get_template("page.html").render(

@@ -51,6 +51,7 @@ class Summary(msgspec.Struct):
     parts: list[Part]
     int8_share: float  # Of the multiply-adds.
     attempts: list[Attempt]
+    estimated_curve: list[tuple[float, float]]  # (error on the default metric, seconds), from the solver.
     notes: list[str]
     size: int
     search_seconds: float
@@ -146,3 +147,24 @@ def attempts_table(summary: Summary) -> Table:
         for each in summary.attempts
     ]
     return ["Candidate", "Time", "Error", "Outcome"], rows
+
+
+def curve_table(summary: Summary) -> Table:
+    """Time against error: the measured candidates that no other beats in both, and the solver's estimates."""
+    measured = sorted(
+        (each.error, each.seconds) for each in summary.attempts if each.error is not None and each.seconds
+    )
+    front = [
+        point
+        for index, point in enumerate(measured)
+        if all(point[1] < other[1] for other in measured[:index])
+    ]
+    rows = [
+        [spell_error(error), spell_time(seconds), f"measured, {summary.budget.metric}"]
+        for error, seconds in front
+    ]
+    rows += [
+        [spell_error(error), spell_time(seconds), "estimated, relative-l2, without margin"]
+        for error, seconds in summary.estimated_curve
+    ]
+    return ["Error", "Time", "Source"], rows

@@ -2,7 +2,6 @@
 
 import functools
 
-import numpy as np
 import onnx_ir as ir
 
 from graphfit.engines import cpu
@@ -10,6 +9,7 @@ from graphfit.engines.contract import engine
 from graphfit.formats.onnx.single_node import single_node_model
 from graphfit.graph import kinds, walk
 from graphfit.graph.quantized import Int8Style
+from graphfit.plan.feeds import fits_int32
 from graphfit.targets.contract import EngineTarget
 
 _T = ir.DataType
@@ -40,10 +40,16 @@ def _integer_fault(node: ir.Node) -> str | None:
         if value.const_value is None:
             if node.op_type in _OVERFLOWING and _carries_data(value):
                 return f"OpenVINO computes an integer {node.op_type} in 32 bits, and rounds it its own way"
-        elif value.dtype == _T.INT64 and node.op_type != "Slice":
-            if not np.array_equal(value.const_value.numpy(), value.const_value.numpy().astype(np.int32)):
-                return "OpenVINO cuts integer constants down to 32 bits"
+        elif (
+            node.op_type != "Slice" and value.dtype == _T.INT64 and not fits_int32(value.const_value.numpy())
+        ):
+            return "OpenVINO cuts integer constants down to 32 bits"
     return None
+
+
+def _is_dynamic_point_convolution(node: ir.Node) -> bool:
+    shape = node.outputs[0].shape
+    return node.op_type == "Conv" and shape is not None and shape.is_dynamic() and set(shape[2:]) == {1}
 
 
 class OpenVinoCpu(EngineTarget):
@@ -78,9 +84,8 @@ class OpenVinoCpu(EngineTarget):
                 return "OpenVINO takes no input that has a default"
         if node.op_type in kinds.RANDOM:
             return "OpenVINO's random numbers repeat"
-        if precision == "int8" and node.op_type == "Conv" and (shape := node.outputs[0].shape):
-            if shape.is_dynamic() and all(size == 1 for size in shape[2:]):
-                return "with dynamic shapes, OpenVINO gets an int8 Conv over one position wrong"
+        if precision == "int8" and _is_dynamic_point_convolution(node):
+            return "with dynamic shapes, OpenVINO gets an int8 Conv over one position wrong"
         if graphs := walk.subgraphs(node):
             # Whether it can read the control flow itself shows when a piece is compiled.
             inner = (self.refusal(each, precision) for graph in graphs for each in graph)

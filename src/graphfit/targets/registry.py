@@ -41,7 +41,7 @@ class Registry:
         """The named targets, or all engine targets. A list without a CPU target gets the default one."""
         if names is None:
             return [target for target in self.all() if isinstance(target, EngineTarget)]
-        listed = filter(str.strip, names.split(",")) if isinstance(names, str) else names
+        listed = [name for name in names.split(",") if name.strip()] if isinstance(names, str) else names
         targets = list(dict.fromkeys(map(self.find, listed)))
         return (
             targets

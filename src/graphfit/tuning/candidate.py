@@ -1,16 +1,27 @@
 """A whole way to run the model, and what was measured of it."""
 
 import dataclasses
-from typing import Any
+import functools
+import hashlib
+import math
+from typing import Any, NamedTuple
 
 import msgspec
 
 from graphfit.measure.budget import Verdict
+from graphfit.passes.forms import FORMS
 from graphfit.placement.alternatives import Placement
 from graphfit.placement.merge import Builder, Settings, runs_of
-from graphfit.plan.schema import Route
+from graphfit.plan.schema import Referral, Route
 
 ORIGINAL = "original"
+
+
+class Referring(NamedTuple):
+    output: str
+    min_norm: float
+    share: float  # Of the samples whose output has a shorter row.
+    to: "Candidate"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,14 +29,30 @@ class Candidate:
     builder: Builder
     placement: Placement
     settings: Settings
-    has_lossy_forms: bool = False
+    referring: Referring | None = None
 
     @property
     def is_exact(self) -> bool:
-        return self.placement.is_exact and not self.has_lossy_forms
+        return self.placement.is_exact and not any(f.lossy and f.name in self.settings.forms for f in FORMS)
+
+    @property
+    def gains_from_static_shapes(self) -> bool:
+        return any(self.builder.target_of(each).gains_from_static_shapes for each in self.placement.pieces)
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for candidates of any run that would be built from the same bytes."""
+        recipes = self.builder.recipes_digest if self.placement.recipes else None
+        referring = self.referring and (self.referring.output, self.referring.min_norm, self.referring.to.key)
+        content = self.builder.layout.digest, recipes, self.placement, self.settings, referring
+        return hashlib.sha256(msgspec.json.encode(content)).hexdigest()
 
     def route(self) -> Route:
-        return self.builder.route(self.placement, self.settings)
+        route = self.builder.route(self.placement, self.settings)
+        if (rule := self.referring) is None:
+            return route
+        referral = Referral(rule.output, rule.min_norm, rule.to.route().stages)
+        return msgspec.structs.replace(route, referral=referral)
 
     def with_settings(self, **changes: Any) -> "Candidate":
         return dataclasses.replace(self, settings=msgspec.structs.replace(self.settings, **changes))
@@ -40,6 +67,13 @@ class Candidate:
             f"{count} layers in {'dynamic ' * dynamic}int8" for dynamic, count in layers.items() if count
         ]
         words += [f"{layout.name} graph", *settings.forms, *["fixed sizes"] * bool(settings.shapes)]
+        if self.referring:
+            words.append(f"the closest {self.referring.share:.0%} of calls again exactly")
+        if settings.lengths:
+            words.append(f"queries padded to {'/'.join(map(str, settings.lengths.sizes))}")
+        if settings.rows:
+            words += ["padding trimmed"] * bool(settings.rows.mask)
+            words += [f"{settings.rows.replicas} replicas"] * (settings.rows.replicas > 1)
         words += [f"{key}={value}" for _, key, value in settings.options]
         return ", ".join([*words, f"{settings.threads} thread{'s' * (settings.threads > 1)}"])
 
@@ -55,6 +89,9 @@ class Trial:
     confirmed: Verdict | None = None  # On the confirming samples.
     load: float = 0.0  # The most of the budget that it used on any samples.
     failure: str | None = None
+
+    def rank(self) -> float:
+        return math.inf if self.failure or self.seconds is None else self.seconds
 
     @property
     def is_verified(self) -> bool:

@@ -67,8 +67,13 @@ def summarize(search: Search, timings: dict[Candidate, Timing], size: int, secon
     layout, placement = best.candidate.builder.layout, best.candidate.placement
     runs = runs_of(layout, placement)
 
+    # Earlier times are ratios to the incumbent, so they follow its last measurement.
+    drift = timings[best.candidate].seconds / best.seconds if timings and best.seconds else 1.0
+
     def time_of(trial: Trial) -> float | None:
-        return timings[trial.candidate].seconds if trial.candidate in timings else trial.seconds
+        if trial.candidate in timings:
+            return timings[trial.candidate].seconds
+        return trial.seconds and trial.seconds * drift
 
     def error_of(trial: Trial) -> float | None:
         verdict = trial.confirmed or trial.verdict
@@ -84,12 +89,18 @@ def summarize(search: Search, timings: dict[Candidate, Timing], size: int, secon
         )
         for trial in search.baselines
     ]
-    notes = list(search.notes)
+    notes = list(request.notes)
     if any(trial is best for trial in search.baselines):
         notes.insert(
             0,
             f"Nothing beat the best single engine, so the plan runs the model as it is on {runs[0].alternative}.",
         )
+    if rule := best.candidate.referring:
+        notes.append(
+            f"A call whose {rule.output!r} has a row with a norm below {rule.min_norm:.4g} is a close call, and is "
+            f"run again exactly. That was {rule.share:.0%} of the samples. The time is the mean over both kinds."
+        )
+    curve = search.mixer.estimated_curve() if search.mixer and request.is_lossy else []
     assert best.confirmed is not None
     return Summary(
         model=request.name,
@@ -106,9 +117,10 @@ def summarize(search: Search, timings: dict[Candidate, Timing], size: int, secon
         int8_share=sum(layout.multiply_adds_of(site) for site, _ in placement.recipes)
         / max(1, sum(layout.multiply_adds)),
         attempts=[
-            Attempt(str(trial.candidate), trial.seconds, error_of(trial), _outcome(trial, search))
+            Attempt(str(trial.candidate), time_of(trial), error_of(trial), _outcome(trial, search))
             for trial in search.referee.trials.values()
         ],
+        estimated_curve=[(error, time * drift) for error, time in curve],
         notes=notes,
         size=size,
         search_seconds=seconds,

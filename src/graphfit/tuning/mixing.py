@@ -13,9 +13,10 @@ from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.referee import Referee
 
 _log = logging.getLogger("graphfit")
-_MAX_TRIALS = 14  # Each further one is another chance for a lucky candidate to slip through.
+_MAX_TRIALS = 10  # Each further one is another chance for a lucky candidate to slip through.
 _WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
 _AIM = 0.97  # Of the budget.
+_CURVE_BUDGETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
 
 
@@ -24,8 +25,8 @@ class _Family:
     """Placements that the same corrections hold for: those on one alternative, or the free mixes."""
 
     costs: Costs
-    allowance: float | None = None  # The estimated load that is thought to just keep the budget.
-    too_much: float = math.inf  # The least estimated load that broke it.
+    allowance: float | None = None  # The estimated error that is thought to just keep the budget.
+    too_much: float = math.inf  # The least estimated error that broke it.
     slowdown: float | None = None  # Measured time over estimated time.
     solved: tuple[float, Solution | None] = (math.nan, None)
 
@@ -37,17 +38,21 @@ def _only(costs: Costs, alternative: Alternative) -> Costs:
 
 
 class Mixer:
-    def __init__(self, referee: Referee, base: Candidate, costs: Costs) -> None:
-        self._referee, self._base = referee, base
+    """`base` gives all but the placement. `added_seconds` is what it takes beyond the costs."""
+
+    def __init__(self, referee: Referee, base: Candidate, costs: Costs, added_seconds: float = 0) -> None:
+        self._referee, self._base, self._added_seconds = referee, base, added_seconds
         alternatives = sorted({option.alternative for option in costs.pieces})
         self._families = [*(_Family(_only(costs, each)) for each in alternatives), _Family(costs)]
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
         # What the latest trial showed holds for the families that have had none.
-        self._allowance, self._slowdown = 1.0, 1.0
+        self._allowance, self._slowdown = 0.9 * min(referee.judge.limits), 1.0
         # One minus a cosine grows with the square of a small error.
         self._power = 2 if referee.judge.distance is error.cosine else 1
-        if referee.judge.distance is not error.relative_l2:
-            self._allowance = math.inf  # The first trial shows how this metric relates to the estimates.
+        if self._power == 2:
+            self._allowance = math.sqrt(2 * self._allowance)
+        if base.referring or referee.judge.distance not in (error.relative_l2, error.cosine):
+            self._allowance = math.inf  # The first trial shows how these errors relate to the estimates.
         self._tried: set[Placement] = set()
 
     def _proposal(self, family: _Family) -> tuple[float, _Family, Solution] | None:
@@ -55,16 +60,20 @@ class Mixer:
         if family.solved[0] != allowance:
             family.solved = allowance, solve(family.costs, allowance**2, self._max_size)
         solution = family.solved[1]
-        if solution is None or solution.placement in self._tried:
+        if (
+            solution is None
+            or solution.placement in self._tried
+            or (self._base.referring and solution.placement.is_exact)
+        ):
             return None
         # Where estimates are equal, a family of one alternative goes first: its trial teaches more.
-        seconds = solution.cost.seconds * (family.slowdown or self._slowdown)
+        seconds = (solution.cost.seconds + self._added_seconds) * (family.slowdown or self._slowdown)
         return seconds * (1.01 if family is self._families[-1] else 1), family, solution
 
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
-        estimate = math.sqrt(solution.cost.squared_load)
+        estimate = math.sqrt(solution.cost.squared_error)
         if trial.seconds:
-            family.slowdown = self._slowdown = trial.seconds / solution.cost.seconds
+            family.slowdown = self._slowdown = trial.seconds / (solution.cost.seconds + self._added_seconds)
         if trial.failure or math.isinf(trial.load):
             family.too_much = estimate / 2
         elif estimate > 0:
@@ -98,3 +107,11 @@ class Mixer:
                 _log.info("Tried %s, error %s (%s): %s", *spelled, outcome, trial.candidate)
             self._learn(family, solution, trial)
             referee.tidy()
+
+    def estimated_curve(self) -> list[tuple[float, float]]:
+        """(error, seconds) of the best placement at other budgets, on the default metric."""
+        costs, found = self._families[-1].costs, {}
+        for budget in _CURVE_BUDGETS:
+            if solution := solve(costs, budget**2, seconds=0.2):
+                found[solution.placement] = math.sqrt(solution.cost.squared_error), solution.cost.seconds
+        return [(estimate, seconds * self._slowdown) for estimate, seconds in found.values()]

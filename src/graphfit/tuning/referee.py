@@ -10,16 +10,16 @@ from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, Verdict
 from graphfit.measure.lab import Lab
 from graphfit.measure.timing import Timing
-from graphfit.placement.merge import remove_files
+from graphfit.placement.merge import remove_files, size_of
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.journal import Entry
 from graphfit.tuning.traffic import Parts
 
 _log = logging.getLogger("graphfit")
 _EXACT_SAMPLES = 8  # Float rounding varies little between samples.
 _HOPELESS_LOAD = 3
 _HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
-_RETIMINGS = 2
 
 
 class Referee:
@@ -30,6 +30,7 @@ class Referee:
         self.groups: Sequence[Sequence[int]] = ()  # Kinds of call. The budget holds for each.
         self.trials: dict[Candidate, Trial] = {}
         self.incumbent: Trial | None = None
+        self.journal: dict[str, Entry] = {}
 
     @property
     def best(self) -> Trial:
@@ -44,17 +45,20 @@ class Referee:
             trial.failure = str(error)
             _log.info("Dropped %s: %s", trial.candidate, error)
 
+    def entry(self, candidate: Candidate) -> Entry:
+        return self.journal.setdefault(candidate.key, Entry())
+
     def enter(self, candidate: Candidate) -> Trial:
         """Build and run it once by itself, so that a crash is blamed on the right one."""
         if candidate not in self.trials:
-            trial = Trial(candidate)
+            entry = self.entry(candidate)
+            trial = Trial(candidate, entry.seconds, entry.interval, entry.size or 0)
             with self._at_risk(trial):
-                route = candidate.route()
-                files = {str(stage.file) for stage in route.stages}
-                trial.size = sum(
-                    path.stat().st_size for file in files for path in self.lab.place.folder.glob(f"{file}*")
-                )
-                self.lab.run(route, self.feeds[0])
+                if entry.size is None:
+                    self.lab.clock.check()
+                    route = candidate.route()
+                    self.lab.run(route, self.feeds[0])
+                    trial.size = entry.size = size_of(self.lab.place.folder, [route])
             self.trials[candidate] = trial
         return self.trials[candidate]
 
@@ -87,16 +91,19 @@ class Referee:
         )
         low, high = timing.interval
         trial.interval = low * trial.seconds / timing.seconds, high * trial.seconds / timing.seconds
+        entry = self.entry(trial.candidate)
+        entry.seconds, entry.interval = trial.seconds, trial.interval
 
     def verdict_on(self, candidate: Candidate, samples: Sequence[int], margin: bool = True) -> Verdict:
         """Of the kind of call that comes off worst. Stops early where the budget is far out of reach."""
         if candidate.is_exact:
             samples, margin = samples[:_EXACT_SAMPLES] if self.parts.confirmation else samples, False
-        errors = {}
-        for sample, results in zip(
-            samples, self.lab.against_original(candidate.route(), samples), strict=True
-        ):
-            errors[sample] = self.judge.compare(*results)
+        known, errors = self.entry(candidate).errors, {}
+        for sample in samples:
+            if sample not in known:
+                [results] = self.lab.against_original(candidate.route(), [sample])
+                known[sample] = self.judge.compare(*results)
+            errors[sample] = known[sample]
             if (
                 len(errors) == _EXACT_SAMPLES
                 and self.judge.verdict([*errors.values()], False).load > _HOPELESS_LOAD
@@ -120,7 +127,8 @@ class Referee:
                 confirmation = self.parts.confirmation
                 confirmed = self.verdict_on(trial.candidate, confirmation) if confirmation else trial.verdict
                 load = max(trial.load, confirmed.load)
-                if load <= 1 and any(v.bound > _HEAVY_TAIL * v.error for v in (trial.verdict, confirmed)):
+                has_tail = any(v.bound > _HEAVY_TAIL * v.error for v in (trial.verdict, confirmed))
+                if load <= 1 and (has_tail or trial.candidate.referring):
                     load = max(load, self.verdict_on(trial.candidate, self.parts.calibration).load)
                 trial.confirmed, trial.load = confirmed, load
         return trial.is_verified
@@ -128,18 +136,19 @@ class Referee:
     def is_faster(self, trial: Trial, rival: Trial) -> bool:
         """By more than the noise. A close race is run again, for longer."""
         share = (trial.seconds or math.inf) / (rival.seconds or math.inf)
-        if not 0.8 < share < 1:
-            return share < 1
+        if not 0.85 < share < 0.99:
+            return share < 0.99
+        outcomes = self.entry(trial.candidate).faster_than
         ours, theirs = Timing(()), Timing(())
         with self._at_risk(trial):
-            for _ in range(_RETIMINGS):
+            while rival.candidate.key not in outcomes:
                 timings = self.timings([trial, rival], effort=1.5)
+                is_last = bool(ours.rounds)
                 ours, theirs = ours.joined(timings[0]), theirs.joined(timings[1])
                 self._record(trial, ours, rival, theirs)
-                if ours.beats(theirs) or ours.speedup_over(theirs) < 1.01:
-                    break
-            return ours.beats(theirs)
-        return False
+                if is_last or ours.beats(theirs) or ours.speedup_over(theirs) < 1.01:
+                    outcomes[rival.candidate.key] = ours.beats(theirs)
+        return outcomes.get(rival.candidate.key, False)
 
     def _could_win(self, trial: Trial) -> bool:
         if trial.failure or trial is self.incumbent:
@@ -167,7 +176,7 @@ class Referee:
 
     def contest(self, candidates: Sequence[Candidate]) -> list[Trial]:
         trials = self.race(candidates)
-        for trial in sorted(trials, key=lambda each: each.seconds or math.inf):
+        for trial in sorted(trials, key=Trial.rank):
             self.offer(trial)
         return trials
 

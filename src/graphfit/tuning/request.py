@@ -1,29 +1,33 @@
 """The user's wishes for one search, checked before any long work."""
 
-import hashlib
+import contextlib
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx_ir as ir
 
 from graphfit.engines import cpu
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import ModelSource, dialect_of, read_model
-from graphfit.formats.samples import Samples, SampleSource, read_samples
+from graphfit.formats.digest import digest
+from graphfit.formats.samples import SampleSource, read_samples
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.graph.pieces import with_input_shapes
 from graphfit.graph.ports import ports
 from graphfit.measure import error
 from graphfit.measure.budget import Judge, MaxError, make_budget
-from graphfit.pipeline.toggles import PassNames
+from graphfit.pipeline.toggles import PassNames, resolve_toggles
 from graphfit.pipeline.verify import random_outputs
 from graphfit.plan.feeds import require_shapes
 from graphfit.targets.contract import EngineTarget
 from graphfit.targets.registry import TargetNames, default_registry
+from graphfit.tuning.embedding import add_pooling
+from graphfit.tuning.rows import ignoring_masked
 from graphfit.tuning.traffic import Traffic
 
 DEFAULT_TIME_LIMIT = 180.0
@@ -80,19 +84,6 @@ def _wanted_budget(options: Options) -> tuple[MaxError | None, str | error.Dista
     return round(1 - options.min_cosine, 15), "cosine"
 
 
-def _digest(model: ir.Model) -> str:
-    """Of the graph and its weights, wherever and however they were stored."""
-    digest, skeleton = hashlib.sha256(), model.clone()
-    for value in list(skeleton.graph.initializers.values()):
-        tensor = value.const_value
-        if tensor is not None and tensor.dtype != ir.DataType.STRING:
-            digest.update(f"{value.name}{tensor.dtype}{tensor.shape}".encode())
-            digest.update(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8))
-            del skeleton.graph.initializers[str(value.name)]
-    digest.update(dialect_of(skeleton).serialize(skeleton))
-    return digest.hexdigest()
-
-
 def _rounding(model: ir.Model) -> float:
     values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
     types = {"float32", *(value.dtype.numpy().name for value in values if value.dtype)}
@@ -107,6 +98,14 @@ class Request:
         self.threads = min(int(options.threads or cpu.usable_threads()), cpu.usable_threads())
         self.max_bytes = (options.max_size or math.inf) * 1e6
         self.targets = _engine_targets(options.targets)
+        devices = [target.device for target in self.targets]
+        self.toggles = resolve_toggles(
+            enable=options.enable, disable=options.disable, plugins=options.plugins, devices=devices
+        )
+        if lossy := [each.name for each in self.toggles.on if each.lossy and each.when != "tune"]:
+            raise InputError(
+                f"The pass {lossy[0]!r} is for `optimize`. In `tune`, --max-error decides the precision."
+            )
         self.notes: list[str] = []
         if (options.threads or 0) > self.threads:
             self.notes.append(
@@ -120,47 +119,52 @@ class Request:
                 f"The output {min(map(str, random))!r} depends on random numbers, so no plan's results can be "
                 "checked against it. Make the noise an input of the model, or use `graphfit optimize`."
             )
+        add_pooling(self.model, options.pool, options.normalize, options.mask)
         self.inputs, self.outputs = ports(self.model.graph.inputs), ports(self.model.graph.outputs)
-        self.digest = _digest(self.model)
+        self.digest, self.rounding = digest(self.model), _rounding(self.model)
         require_shapes(options.shapes, self.inputs)
-        names, rounding = [port.name for port in self.outputs], _rounding(self.model)
-        budget = make_budget(
-            rounding if max_error is None else max_error, metric, options.aggregate, names, rounding
-        )
-        self.judge = Judge(budget, names, error.find_metric(metric))
+        self.judge = self._judge(self.rounding if max_error is None else max_error, metric)
         if self.is_lossy and options.samples is None:
             raise InputError("An error budget needs real inputs to be measured on. Give them with --samples.")
         self.has_samples = options.samples is not None
-        self.samples: Samples = read_samples(
-            self._made_up_feeds() if options.samples is None else options.samples, self.inputs
-        )
+        self._fed: set[str] = set()
+        feeds = self._made_up_feeds() if options.samples is None else options.samples
+        self.samples = read_samples(feeds, self.inputs)
         self.traffic = Traffic(self.samples, self.inputs, options.shapes)
+        self._fed = self.traffic.fed
         self.parts = self.traffic.split(options.seed) if self.is_lossy else None
+
+    def _judge(self, max_error: MaxError, metric: str | error.Distance) -> Judge:
+        names, mask = [port.name for port in self.outputs], self.options.mask
+        budget = make_budget(max_error, metric, self.options.aggregate, names, self.rounding)
+        judge = Judge(msgspec.structs.replace(budget, mask=mask), names, error.find_metric(metric))
+        return judge if mask is None else replace(judge, of_interest=ignoring_masked(self.model, mask))
 
     def frozen_model(self) -> tuple[ir.Model, list[str]]:
         """A copy in which the defaults that no sample overrides are constants, and their names."""
         model = self.model.clone()
-        fed = self.traffic.fed if hasattr(self, "traffic") else set()
-        frozen = [value for value in model.graph.inputs if value.is_initializer() and value.name not in fed]
+        frozen = [
+            value for value in model.graph.inputs if value.is_initializer() and value.name not in self._fed
+        ]
         for value in frozen:
             model.graph.inputs.remove(value)
         return model, [str(value.name) for value in frozen]
 
     def _made_up_feeds(self) -> list[Mapping[str, np.ndarray]]:
-        model, shapes = self.frozen_model()[0], self.options.shapes
+        """With the sizes asked for, and with others, on which the plan must be right too."""
+        model, shapes, seed = self.frozen_model()[0], self.options.shapes, self.options.seed
+        sized = with_input_shapes(model, shapes)
         try:
             run = dialect_of(model).runner(model)
-            cases = runnable_feeds(with_input_shapes(model, shapes), run, self.options.seed)
+            cases = runnable_feeds(sized, run, seed)
         except EngineError as failure:
             raise InputError(
                 f"ONNX Runtime cannot run this model on made-up inputs: {failure}. "
                 "Give real ones with --samples, or their sizes with --shape."
             ) from failure
-        if any(
-            not isinstance(size, int)
-            for port in ports(with_input_shapes(model, shapes).graph.inputs)
-            for size in port.shape or [None] * (port.shape is None)
-        ):
+        with contextlib.suppress(EngineError):
+            cases += runnable_feeds(model, run, seed) if shapes else []
+        if any(value.shape is None or value.shape.is_dynamic() for value in sized.graph.inputs):
             self.notes.append("Timed on made-up input sizes. Give --samples or --shape to tune for your own.")
         return [feed for feed, _ in cases]
 

@@ -62,6 +62,12 @@ class Traffic:
             )
         self.digest = hashlib.sha256(b"".join(digests)).hexdigest()
 
+    @property
+    def has_single_rows(self) -> bool:
+        """Whether most calls have a batch of one."""
+        firsts = [next(iter(shapes.values()), ())[:1] for shapes in self.shapes.values()]
+        return 2 * firsts.count((1,)) > len(firsts)
+
     def split(self, seed: int) -> Parts:
         """Half to calibrate on, a quarter to search on, and a quarter to confirm on."""
         indices = list(self.shapes)

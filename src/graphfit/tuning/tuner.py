@@ -6,7 +6,6 @@ import logging
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ import threadpoolctl
 
 from graphfit.errors import InputError
 from graphfit.formats import ModelSource
-from graphfit.measure.cache import Cache, default_folder
 from graphfit.measure.clock import Clock, OutOfTime
 from graphfit.measure.timing import Timing
 from graphfit.measure.worker import Worker
+from graphfit.placement.merge import files_of, size_of
 from graphfit.plan.folder import REPORT, Plan, describe_file
 from graphfit.plan.machine import engines_of, this_machine
 from graphfit.plan.schema import FORMAT_VERSION, Manifest, Route, Variant
@@ -68,15 +67,14 @@ def tune(model: ModelSource, **options: Any) -> TunedPlan:
 
 def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> TunedPlan:
     limit = request.options.time_limit
-    cache = Cache(default_folder() if request.options.cache else None)
-    search = Search(request, worker, folder, cache, Clock(_SEARCH_SHARE * limit - watch.elapsed))
+    search = Search(request, worker, folder, Clock(_SEARCH_SHARE * limit - watch.elapsed))
     router = Router(search)
     timings: dict[Candidate, Timing] = {}
     try:
         try:
             search.run()
         except OutOfTime:
-            search.notes.append(
+            search.request.notes.append(
                 "The time limit ended the search. A larger --time-limit may give a faster plan."
             )
         search.lab.clock = Clock(_MEASURING_SHARE * limit - watch.elapsed)
@@ -86,18 +84,10 @@ def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> Tuned
         if search.referee.incumbent is None:
             raise
         _log.info("Interrupted: keeping the best plan so far")
-        search.notes.append("The search was interrupted. This is the best plan that it had verified.")
+        search.request.notes.append("The search was interrupted. This is the best plan that it had verified.")
     worker.close()
+    search.remember()
     return _pack(search, router, timings, folder, watch)
-
-
-def _files(folder: Path, routes: Sequence[Route]) -> list[Path]:
-    names = sorted({stage.file for route in routes for stage in route.stages if stage.file})
-    return [path for name in names for path in sorted(folder.glob(f"{name}*"))]
-
-
-def _size(folder: Path, routes: Sequence[Route]) -> int:
-    return sum(path.stat().st_size for path in _files(folder, routes))
 
 
 def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Route], list[Route]]:
@@ -105,19 +95,19 @@ def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Rou
     routes = list(router.routes())
     fallback = [] if router.is_exact else [router.exact_route()]
     room = search.request.max_bytes
-    if _size(folder, routes + fallback) + _REPORT_BYTES <= room:
+    if size_of(folder, routes + fallback) + _REPORT_BYTES <= room:
         return routes, fallback
-    while len(routes) > 1 and _size(folder, routes) + _REPORT_BYTES > room:
+    while len(routes) > 1 and size_of(folder, routes) + _REPORT_BYTES > room:
         routes.pop()
-    if _size(folder, routes) + _REPORT_BYTES > room:
+    if size_of(folder, routes) + _REPORT_BYTES > room:
         way_out = (
             "a larger --max-error" if search.request.is_lossy else "--samples and --max-error to allow int8"
         )
         raise InputError(
             f"No plan fits into {room / 1e6:g} MB: the smallest within the error budget takes "
-            f"{(_size(folder, routes) + _REPORT_BYTES) / 1e6:.2f} MB. Give a larger --max-size, or {way_out}."
+            f"{(size_of(folder, routes) + _REPORT_BYTES) / 1e6:.2f} MB. Give a larger --max-size, or {way_out}."
         )
-    search.notes.append(
+    search.request.notes.append(
         "To meet --max-size, the plan has no exact fall-back. It refuses what it was not verified for."
     )
     return routes, []
@@ -128,8 +118,8 @@ def _pack(
 ) -> TunedPlan:
     request = search.request
     routes, fallback = _within_size(search, router, folder)
-    files = _files(folder, routes + fallback)
-    summary = summarize(search, timings, _size(folder, routes + fallback), watch.elapsed)
+    files = files_of(folder, routes + fallback)
+    summary = summarize(search, timings, size_of(folder, routes + fallback), watch.elapsed)
     for path in set(folder.iterdir()).difference(files):
         path.unlink() if path.is_file() else shutil.rmtree(path)
     machine = this_machine(engines_of(routes))

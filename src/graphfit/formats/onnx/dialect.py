@@ -12,12 +12,19 @@ import onnx_ir as ir
 from graphfit.formats.onnx import execute, kernels, write
 from graphfit.formats.onnx.call import Call
 from graphfit.formats.onnx.infer import Inference, constant_tensor, schema_of
+from graphfit.formats.onnx.layers import find_layers
+from graphfit.formats.onnx.opset import with_opset
+from graphfit.formats.onnx.quantized import write_quantized
 from graphfit.graph import dims, kinds, walk
 from graphfit.graph.dialect import Dialect, Runner
 from graphfit.graph.facts import Fact, Facts
+from graphfit.graph.layers import Layer
+from graphfit.graph.quantized import Int8Style, QuantizedLayer
 
 # Before this, ops broadcast by other rules, and ONNX Runtime cannot check a result.
 _OLDEST_OPSET = 7
+_PER_CHANNEL_OPSET = 13
+_FUSED_NORM_OPSET = 17
 
 
 class OnnxDialect(Dialect):
@@ -113,6 +120,25 @@ class OnnxDialect(Dialect):
             for name, value in attributes.items()
         ]
         return ir.Node("", kind, inputs, built, num_outputs=outputs)
+
+    def layers(self, model: ir.Model) -> list[Layer]:
+        return find_layers(model)
+
+    def quantize(self, model: ir.Model, layers: Sequence[QuantizedLayer], style: Int8Style) -> None:
+        write_quantized(model, layers, style)
+
+    @property
+    def can_quantize(self) -> bool:
+        return self.opset >= _PER_CHANNEL_OPSET
+
+    def modernized(self, model: ir.Model) -> ir.Model:
+        if self.opset >= _FUSED_NORM_OPSET:
+            return model
+        # Without ranks, the converter wraps each Softmax in reshapes, and engines then fuse no attention.
+        shaped = model.clone()
+        self.infer_shapes(shaped)
+        newer = (opset for opset in (_FUSED_NORM_OPSET, _PER_CHANNEL_OPSET) if opset > self.opset)
+        return next(filter(None, (with_opset(shaped, opset) for opset in newer)), model)
 
     def serialize(self, model: ir.Model) -> bytes:
         return write.serialize(model)

@@ -44,7 +44,10 @@ def _layer(node: ir.Node) -> Layer | None:
         return None
     attributes, window, scale_of_bias = node.attributes, None, 1.0
     if node.op_type == "Conv":
-        groups, window = attributes.get_int("group", 1), _window(node, weights.shape[2:])
+        groups, window = (
+            int(attributes["group"].value) if "group" in attributes else 1,
+            _window(node, weights.shape[2:]),
+        )
         weights = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
     elif weights.ndim != 2 or len(x.shape) < 2 or attributes.get_int("transA", 0):
         return None
@@ -76,6 +79,5 @@ def _layer(node: ir.Node) -> Layer | None:
 
 
 def find_layers(model: ir.Model) -> list[Layer]:
-    """The float32 layers of the main graph, in order. Nodes need unique names, and values known ranks."""
     nodes = (node for node in model.graph if not node.domain and node.op_type in ("Conv", "Gemm", "MatMul"))
     return [layer for layer in map(_layer, nodes) if layer is not None]

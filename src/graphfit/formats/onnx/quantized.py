@@ -10,7 +10,6 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from graphfit.graph.quantized import Grid, Int8Style, QuantizedLayer
 
-MIN_OPSET = 13  # Scales for each channel.
 _MICROSOFT = "com.microsoft"
 _ONE = np.array(1, np.float32)
 
@@ -64,6 +63,9 @@ class _Writer:
             self._model.opset_imports.setdefault(domain, 1)
         return output
 
+    def _attributes(self) -> dict[str, Any]:
+        return dict(self._anchor.attributes)
+
     def _zero_point(self, grid: Grid) -> np.ndarray:
         if grid.signed and not self._style.unsigned:
             return np.array(0, np.int8)
@@ -97,7 +99,7 @@ class _Writer:
             "DequantizeLinear", self._weights(quantized), quantized.form.scale, zeros, axis=axis
         )
         if is_conv:
-            return self._op("Conv", x, weights, quantized.form.bias, **self._anchor.attributes)
+            return self._op("Conv", x, weights, quantized.form.bias, **self._attributes())
         return self._op("Add", self._op("MatMul", x, weights), quantized.form.bias)
 
     def _integer_matmul(self, quantized: QuantizedLayer) -> ir.Value:
@@ -112,9 +114,7 @@ class _Writer:
         x = self._input(quantized), _ONE, self._zero_point(quantized.form.grid)
         # Dividing the weights' scales by the output's steps gives each output channel a step of its own.
         weights = self._weights(quantized), quantized.form.scale / grid.step, np.array(0, np.int8)
-        y = self._op(
-            "QLinearConv", *x, *weights, _ONE, self._zero_point(grid), bias, **self._anchor.attributes
-        )
+        y = self._op("QLinearConv", *x, *weights, _ONE, self._zero_point(grid), bias, **self._attributes())
         self._on_grid[output, grid.key()] = y
         floats = self._op("DequantizeLinear", y, _ONE, self._zero_point(grid))
         return self._op("Mul", floats, quantized.layer.along_channels(grid.step))
@@ -131,7 +131,6 @@ class _Writer:
 
 
 def write_quantized(model: ir.Model, layers: Sequence[QuantizedLayer], style: Int8Style) -> None:
-    """Replace these layers of `model` by their int8 forms."""
     writer = _Writer(model, style)
     position = {node.name: index for index, node in enumerate(model.graph)}
     for layer in sorted(layers, key=lambda each: position[each.layer.node]):

@@ -1,0 +1,50 @@
+"""What earlier searches measured of the same model and samples here, so that another budget is answered fast."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+import graphfit
+from graphfit.measure.cache import Cache, default_folder
+from graphfit.plan.machine import this_machine
+from graphfit.tuning.request import Request
+
+
+class Entry(msgspec.Struct):
+    """Of one candidate. None of it depends on the budget."""
+
+    size: int | None = None
+    seconds: float | None = None
+    interval: tuple[float, float] = (0, 0)
+    errors: dict[int, list[np.ndarray]] = {}  # By sample.
+    faster_than: dict[str, bool] = {}  # By the key of a rival in a close race.
+
+
+@functools.cache
+def _own_code() -> str:
+    sources = sorted(Path(graphfit.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def cache_for(request: Request) -> Cache:
+    options, judge = request.options, request.judge
+    machine = this_machine({"ort", *(target.name.partition(":")[0] for target in request.targets)})
+    return Cache(
+        # A function has no name to file its errors under.
+        default_folder() if options.cache and not callable(options.metric) else None,
+        _own_code(),
+        machine,
+        request.digest,
+        request.traffic.digest,
+        [target.name for target in request.targets],
+        [
+            request.threads,
+            request.is_lossy,
+            judge.budget.metric,
+            [x / min(judge.limits) for x in judge.limits],
+        ],
+        [options.seed, options.objective, options.mask, options.time_limit, str(dict(options.shapes))],
+    )
