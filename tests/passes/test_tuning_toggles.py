@@ -14,7 +14,7 @@ def test_the_old_name_of_bfloat16_works_and_warns():
     assert "deprecated" in toggles.notes[0]
 
 
-def test_pinning_and_replicas_are_off_unless_enabled():
+def test_pinning_and_replicas_are_on_unless_disabled():
     for name in ("pin_to_host_optimization", "auto_parallel"):
-        assert not resolve_toggles().is_on(name)
-        assert resolve_toggles(enable=[name]).is_on(name)
+        assert resolve_toggles().is_on(name)
+        assert not resolve_toggles(disable=[name]).is_on(name)
