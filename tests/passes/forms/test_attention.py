@@ -30,7 +30,12 @@ def feed(keys=7):
 
 def test_keys_are_read_in_place():
     after = ["Transpose"] * 3 + ["Einsum", "Mul", "Add", "Softmax", "MatMul"]
-    assert_rewrites(read_keys_in_place, attention(MASKED), after, feeds=[feed(), feed(keys=1)])
+    fixed = attention(MASKED).replace("[N,", "[3,").replace(",L,", ",5,").replace(",M", ",7")
+    assert_rewrites(read_keys_in_place, fixed, after, feeds=[feed()])
+
+
+def test_einsum_never_meets_an_empty_operand():
+    assert_declines(read_keys_in_place, attention(), "may be empty")
 
 
 def test_einsum_needs_its_opset():
@@ -75,3 +80,9 @@ def test_int8_scores_bear_offsets_uneven_channels_and_flat_rows(between):
 
 def test_int8_scores_need_their_opset():
     assert_declines(multiply_scores_in_int8, attention(axis=3), "no QuantizeLinear", opset=9)
+
+
+@pytest.mark.parametrize("step", [fuse_attention, multiply_scores_in_int8])
+def test_an_empty_batch_still_runs(step):
+    before = parse(attention())
+    assert_same_results(before, run_hooks(before, [step]), [{name: x[:0] for name, x in feed().items()}])

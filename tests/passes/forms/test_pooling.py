@@ -3,6 +3,7 @@ import pytest
 
 from graphfit.passes.forms.pooling import pool_before_activation
 from graphfit.rewrite.testing import assert_declines, assert_rewrites
+from tests.passes.builders import ints, model
 
 ENDS = ["ReduceMin", "ReduceMax", "Concat"]
 # In the first channel, the least element has the greatest activation.
@@ -39,3 +40,28 @@ def test_a_gelu_that_is_spelled_out():
 )
 def test_other_pools_readers_and_functions_stay(before):
     assert_declines(pool_before_activation, before, None)
+
+
+@pytest.mark.parametrize(
+    ("width", "result", "middle"),
+    [(1, "N,2,1", "s = Squeeze(c, last) a = Mish(s)"), (5, "N,2,1,1", "a = Mish(c)")],
+)
+def test_a_convolution_is_pooled_with_channels_last(width, result, middle):
+    body = f"c = Conv(x, w) {middle} y = GlobalMaxPool(a)"
+    before = model(
+        f"g (float[N,3,4,{width}] x) => (float[{result}] y) {{ {body} }}", w=(2, 3, 1, 1), last=ints(-1)
+    )
+    after = [
+        "Conv",
+        "Transpose",
+        "Reshape",
+        "ReduceMin",
+        "Unsqueeze",
+        "ReduceMax",
+        "Unsqueeze",
+        "Concat",
+        "Mish",
+        "GlobalMaxPool",
+    ]
+    x = np.random.default_rng(0).normal(-1, 1, (2, 3, 4, width)).astype(np.float32)
+    assert_rewrites(pool_before_activation, before, after, feeds=[{"x": x}, {"x": x[:0]}])

@@ -70,6 +70,8 @@ def read_keys_in_place(node: ir.Node, rw: Rewriter) -> Replacement:
         return Declined(f"opset {rw.opset} has no Einsum")
     if refusal := _broadcasting(rw, queries, keys):
         return refusal
+    if not all(isinstance(size, int) and size for x in (queries, keys) for size in rw.shape(x) or ()):
+        return Declined("an operand may be empty, on which ONNX Runtime's Einsum crashes")
     keys = rw.op("Transpose", keys, perm=_HEADS_FIRST)
     return rw.op("Einsum", node.inputs[0], keys, equation="bhqc,bhkc->bhqk")
 
@@ -78,8 +80,8 @@ def read_keys_in_place(node: ir.Node, rw: Rewriter) -> Replacement:
 def fuse_attention(node: ir.Node, rw: Rewriter) -> Replacement:
     """Softmax(q @ k^T) @ v -> MultiHeadAttention, which ONNX Runtime computes without storing the scores."""
     scores = _scores_at(rw, node)
-    last = scores and rw.sole_reader(scores.softmax.outputs[0], "MatMul")
-    values = last and _untransposed(rw, last, 1, _HEADS_FIRST)
+    last = rw.sole_reader(scores.softmax.outputs[0], "MatMul") if scores else None
+    values = _untransposed(rw, last, 1, _HEADS_FIRST) if last else None
     if scores is None or last is None or values is None:
         return None
     if scores.is_masked:

@@ -41,7 +41,7 @@ def quantize_before_transpose(node: ir.Node, rw: Rewriter) -> Replacement:
     while step := own_producer(rw, node, steps[0].inputs[0], "Add", "Mul"):
         steps.insert(0, step)
     transpose = own_producer(rw, node, steps[0].inputs[0], "Transpose")
-    perm = transpose and permutation(rw, transpose)
+    perm = permutation(rw, transpose) if transpose else None
     if transpose is None or perm is None:
         return None
     dequantize = rw.sole_reader(node.outputs[0], "DequantizeLinear")

@@ -10,6 +10,7 @@ from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 # They fall and then rise, so over any set they are greatest at its least or its greatest member.
 _VALLEYS = ("Gelu", "HardSwish", "Mish")
+_ENDS = ("ReduceMin", "ReduceMax")
 _GELU_GATES = {
     "Erf": {(1, 0): math.sqrt(0.5)},
     "Tanh": {(1, 0): _TANH_FACTOR, (3, 0): _TANH_FACTOR * 0.044715},
@@ -39,6 +40,22 @@ def _recomputed(
     return done.get(value, value)
 
 
+def _ends(rw: Rewriter, x: ir.Value, shape: dims.Shape, axes: list[int]) -> ir.Value:
+    """The least and the greatest of `x` over `axes`, side by side along the first of them."""
+    squeeze = rw.producer(x, "Squeeze")
+    image = squeeze.inputs[0] if squeeze else x
+    sizes = rw.shape(image) or ()
+    is_global = sorted(axis % len(shape) for axis in axes) == list(range(2, len(shape)))
+    if is_global and rw.producer(image, "Conv") and sizes[:2] == shape[:2] and dims.is_static(sizes[1:]):
+        # Engines convolve with channels last, so this Transpose is free and saves one.
+        moved = rw.op("Transpose", image, perm=[0, *range(2, len(sizes)), 1])
+        rows = rw.op("Reshape", moved, shape=[0, dims.product(sizes[2:]), sizes[1]])
+        ends = [rw.op("Unsqueeze", rw.op(kind, rows, axes=[1], keepdims=0), axes=axes) for kind in _ENDS]
+    else:
+        ends = [rw.op(kind, x, axes=axes, keepdims=1) for kind in _ENDS]
+    return rw.op("Concat", *ends, axis=axes[0])
+
+
 @rule(root=[*_VALLEYS, *_GELU_GATES], bit_exact=False)
 def pool_before_activation(node: ir.Node, rw: Rewriter) -> Replacement:
     """max(Gelu(x)) -> max(Gelu([min(x), max(x)])); likewise for HardSwish and Mish."""
@@ -54,7 +71,6 @@ def pool_before_activation(node: ir.Node, rw: Rewriter) -> Replacement:
     if not axes or dims.product(shape[axis] for axis in axes) in (0, 1, 2):
         return None
     with rw.before(pool):
-        ends = [rw.op(kind, x, axes=axes, keepdims=1) for kind in ("ReduceMin", "ReduceMax")]
-        activated = _recomputed(rw, result, {x: rw.op("Concat", *ends, axis=axes[0])})
+        activated = _recomputed(rw, result, {x: _ends(rw, x, shape, axes)})
         rw.replace(pool, rw.like(pool, activated, *pool.inputs[1:]).outputs)
     return None
