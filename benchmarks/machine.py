@@ -19,3 +19,9 @@ def describe() -> dict[str, str]:
 
 def usable_threads() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def caption(threads: int | None = None) -> str:
+    versions = describe()
+    cpu = versions.pop("cpu")
+    return f"{cpu}, {threads or usable_threads()} threads; {', '.join(map(' '.join, versions.items()))}."

@@ -34,3 +34,9 @@ def _distance(result: np.ndarray, reference: np.ndarray) -> float:
     # Plain sums, because a BLAS norm would leave its threads spinning beside the engines.
     size = np.square(reference).sum()
     return math.sqrt(np.square(result - reference).sum() / size) if size else math.inf
+
+
+def cosines(embeddings: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Of each row with its reference."""
+    a, b = embeddings.astype(np.float64), references.astype(np.float64)
+    return (a * b).sum(1) / np.sqrt(np.square(a).sum(1) * np.square(b).sum(1))

@@ -10,6 +10,10 @@ from benchmarks import BUILD
 Feed = dict[str, np.ndarray]
 
 NAMES = ("minilm", "distilbert", "resnet50", "vit", "whisper", "ocr-rec", "ocr-det", "magika")
+# Scored only on request. Nothing in graphfit was developed on them.
+HELD_OUT = ("resnet18", "dinov2", "e5")
+# MiniLM again, with padded batches among its samples.
+EMBEDDINGS = "embeddings"
 
 
 @dataclass(frozen=True)

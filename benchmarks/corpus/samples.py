@@ -16,6 +16,7 @@ from benchmarks.corpus.downloads import run_with_torch
 
 SAMPLE_RATE = 16_000
 TEXTS_PER_PAGE = 8
+TEXTS_PER_BATCH = 32
 
 
 def tokens(texts: list[str], rng: Generator, *, repository: str, token_types: bool) -> list[Feed]:
@@ -28,6 +29,24 @@ def tokens(texts: list[str], rng: Generator, *, repository: str, token_types: bo
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         feeds.append(feed | {"token_type_ids": np.zeros_like(ids)} if token_types else feed)
     return feeds
+
+
+def padded(rows: list[Feed]) -> Feed:
+    """Single texts as one batch, filled up with zeros to the longest."""
+    length = max(row["input_ids"].size for row in rows)
+    return {
+        name: np.stack([np.pad(row[name][0], (0, length - row[name].size)) for row in rows])
+        for name in rows[0]
+    }
+
+
+def batches_and_queries(groups: list[list[str]], rng: Generator, *, repository: str) -> list[Feed]:
+    """In turns, a whole group as a batch, and a group's first text as a query."""
+    calls = [group[:1] if number % 2 else group for number, group in enumerate(groups)]
+    rows = iter(
+        tokens([text for call in calls for text in call], rng, repository=repository, token_types=True)
+    )
+    return [padded([next(rows) for _ in call]) for call in calls]
 
 
 def photo_crops(
@@ -75,10 +94,10 @@ def text_lines(texts: list[str], rng: Generator) -> list[Feed]:
     return feeds
 
 
-def page_texts() -> list[list[str]]:
+def text_groups(size: int) -> list[list[str]]:
     texts = sources.texts()
-    count = len(texts) // TEXTS_PER_PAGE
-    return [texts[page::count][:TEXTS_PER_PAGE] for page in range(count)]
+    count = len(texts) // size
+    return [texts[group::count][:size] for group in range(count)]
 
 
 def text_pages(pages: list[list[str]], rng: Generator) -> list[Feed]:

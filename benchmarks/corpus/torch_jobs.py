@@ -48,6 +48,18 @@ def image_classifier(repository, path):
     export(model, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "logits", path)
 
 
+def text_encoder(repository, path):
+    mask = torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
+    example = {"input_ids": mask * 1000, "attention_mask": mask, "token_type_ids": mask * 0}
+    axes = {name: {0: "batch_size", 1: "sequence_length"} for name in (*example, "last_hidden_state")}
+    export(load(transformers.AutoModel, repository), example, "last_hidden_state", path, axes)
+
+
+def image_encoder(repository, path):
+    model = load(transformers.AutoModel, repository)
+    export(model, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "last_hidden_state", path)
+
+
 def speech_encoder(repository, path):
     model = load(transformers.WhisperModel, repository).encoder
     export(model, {"input_features": torch.zeros(1, 80, 3000)}, "last_hidden_state", path)
@@ -60,5 +72,5 @@ def log_mel(waveforms, path):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (text_classifier, image_classifier, speech_encoder, log_mel)}
-    jobs[sys.argv[1]](*sys.argv[2:])
+    jobs = (text_classifier, text_encoder, image_classifier, image_encoder, speech_encoder, log_mel)
+    {job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])

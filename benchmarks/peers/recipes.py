@@ -19,6 +19,9 @@ TRANSFORMERS = {
     "distilbert": ("bert", 12, 768),
     "vit": ("vit", 12, 768),
     "whisper": ("bart", 6, 384),
+    "dinov2": ("vit", 6, 384),
+    "e5": ("bert", 12, 384),
+    "embeddings": ("bert", 12, 384),
 }
 # Relu is listed so that it folds into the product before it.
 PRODUCTS = ["Conv", "Gemm", "MatMul", "Relu"]

@@ -60,6 +60,12 @@ class Store:
             return Verdict(failure=failure_file.read_text())
         return Verdict(error=float(self.error_file(peer).read_text()))
 
+    def better_nncf(self, peers: dict[str, Peer], precision: str = "f32") -> Peer:
+        """Of NNCF's default mode and its mode for transformers, the one with the smaller error."""
+        modes = [peers[f"ov-{recipe}-{precision}"] for recipe in ("nncf", "nncf-transformer")]
+        errors = {peer: self.verdict(peer).error for peer in modes}
+        return min((peer for peer in modes if errors[peer] is not None), key=errors.get)
+
     def fresh_error(self, run: Runner) -> float:
         return error(map(run, read_feeds(self.entry.fresh)), self._references())
 

@@ -8,20 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import machine
-from benchmarks.corpus import NAMES, Entry
+from benchmarks.arguments import models
+from benchmarks.corpus import NAMES
 from benchmarks.scoreboard import markdown
 from benchmarks.scoreboard.contest import Contest, Outcome
 from benchmarks.scoreboard.scores import max_error
-
-
-def models(text: str) -> list[Entry]:
-    entries = [Entry(name) for name in text.split(",")]
-    for entry in entries:
-        if entry.name not in NAMES:
-            raise argparse.ArgumentTypeError(f"unknown model {entry.name}; the corpus has {', '.join(NAMES)}")
-        if not entry.folder.exists():
-            raise argparse.ArgumentTypeError(f"first run: python -m benchmarks.corpus {entry.name}")
-    return entries
 
 
 def budgets(text: str) -> list[str]:
@@ -37,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--budgets", type=budgets, default="exact,0.02,0.05", help="default: %(default)s")
     add("--threads", type=int, default=machine.usable_threads(), help="use --retune after changing it")
     add("--time-limit", metavar="SECONDS", help="for each tune")
-    add("--retune", action="store_true", help="replace the plans in build/plans")
+    add("--retune", action="store_true", help="replace the plans, and start from an empty cache")
     add("--peers-only", action="store_true", help="tune nothing; print every peer's time and error")
     add("--json", type=Path, metavar="FILE", help="also write the results here, after each model")
     return parser.parse_args()
@@ -69,7 +60,7 @@ def main() -> None:
     tables = (
         [markdown.peers(outcomes)] if arguments.peers_only else [markdown.scores(rows), markdown.means(rows)]
     )
-    print(*tables, markdown.footer(outcomes, machine.describe(), arguments.threads), sep="\n\n")
+    print(*tables, markdown.footer(outcomes, arguments.threads), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """One model's plans and peers, judged and timed together."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import partial
 
 import graphfit
@@ -33,15 +33,18 @@ class Contest:
 
     def time_all_peers(self) -> Outcome:
         runners = {name: self.store.load(self.peers[name], self.threads) for name in self.outcome.peer_errors}
-        feeds = timing.feeds_to_time(read_feeds(self.entry.fresh), runners["ort-f32"])
-        self.outcome.peers = self._peer_results(timing.measure(runners, feeds))
+        times = timing.measure_on_fresh(runners, read_feeds(self.entry.fresh))
+        self.outcome.peers = self._peer_results(times)
         return self.outcome
 
     def score(self, budgets: list[str], time_limit: str | None, retune: bool) -> Outcome:
         costs, plan_runners, plan_errors = {}, {}, {}
+        if retune:
+            plans.forget(self.entry, budgets)
         for budget in budgets:
             try:
-                costs[budget] = plans.ensure_plan(self.entry, budget, self.threads, time_limit, retune)
+                options = ["--threads", str(self.threads)] + ["--max-error", budget] * (budget != "exact")
+                costs[budget] = plans.ensure_plan(self.entry, budget, options, time_limit)
                 run = partial(graphfit.load(plans.plan_path(self.entry, budget)).run, None)
                 plan_errors[budget] = self.store.fresh_error(run)
                 plan_runners[budget] = run
@@ -53,15 +56,17 @@ class Contest:
             for name, error in self.outcome.peer_errors.items()
             if error <= max(map(max_error, budgets)) or self.peers[name].float32
         }
-        feeds = timing.feeds_to_time(read_feeds(self.entry.fresh), runners["ort-f32"])
+        fresh = read_feeds(self.entry.fresh)
+        feeds = timing.feeds_to_time(fresh, runners["ort-f32"])[: timing.MAX_FEEDS]
         contenders = shortlist(self._peer_results(timing.screen(runners, feeds)), budgets)
         runners = {name: run for name, run in runners.items() if name in contenders}
-        times = timing.measure(runners | plan_runners, feeds)
+        referring = [each for each in plan_runners if plans.refers_calls(plans.plan_path(self.entry, each))]
+        times = timing.measure_on_fresh(runners | plan_runners, fresh, referring)
 
         self.outcome.peers = self._peer_results({name: times[name] for name in runners})
         for budget in budgets:
             plan = Result("graphfit", times[budget], plan_errors[budget]) if budget in times else None
-            cost = (costs[budget].seconds, costs[budget].peak_mb) if costs.get(budget) else ()
+            cost = astuple(costs[budget]) if costs.get(budget) else ()
             self.outcome.rows.append(
                 Row(self.entry.name, budget, plan, rivals(self.outcome.peers, budget), *cost)
             )

@@ -1,5 +1,7 @@
 """The scoreboard as Markdown."""
 
+from benchmarks import machine
+from benchmarks.corpus import HELD_OUT
 from benchmarks.scoreboard.contest import Outcome
 from benchmarks.scoreboard.scores import Result, Row, geometric_mean
 
@@ -12,15 +14,22 @@ def scores(rows: list[Row]) -> str:
     for row in rows:
         best = row.rivals["best"]
         lines.append(
-            [row.model, row.budget, _result(row.plan), best.name if best else "none", _result(best)]
-            + [_ratio(row.ratio(name)) for name in CLASSES]
-            + ["-" if cost is None else f"{cost:.0f}" for cost in (row.tune_seconds, row.tune_peak_mb)]
+            [row.model, row.budget, result(row.plan), best.name if best else "none", result(best)]
+            + [ratio(row.ratio(name)) for name in CLASSES]
+            + [tune_time(row.tune_seconds, row.tune_cached)]
+            + ["-" if row.tune_peak_mb is None else f"{row.tune_peak_mb:.0f}"]
         )
-    return _table([*header, "Tune, s", "Tune, MB"], lines)
+    return table([*header, "Tune, s", "Tune, MB"], lines)
 
 
 def means(rows: list[Row]) -> str:
-    """The lossy budgets together come first: they are the headline."""
+    """The lossy budgets together come first: they are the headline. Held-out models count apart."""
+    held_out = [row for row in rows if row.model in HELD_OUT]
+    lines = _means([row for row in rows if row not in held_out], "") + _means(held_out, ", held out")
+    return table(["Geometric mean at", *CLASSES.values(), "Worst score"], lines)
+
+
+def _means(rows: list[Row], suffix: str) -> list[list[str]]:
     budgets = list(dict.fromkeys(row.budget for row in rows))
     lossy = [budget for budget in budgets if budget != "exact"]
     groups = ([lossy] if len(lossy) > 1 else []) + [[budget] for budget in budgets]
@@ -29,38 +38,41 @@ def means(rows: list[Row]) -> str:
         members = [row for row in rows if row.budget in group]
         worst = min((row for row in members if row.ratio() is not None), key=Row.ratio, default=None)
         lines.append(
-            [" and ".join(group)]
-            + [_ratio(geometric_mean(row.ratio(name) for row in members)) for name in CLASSES]
-            + [f"{worst.model} at {worst.budget}, {_ratio(worst.ratio())}" if worst else "-"]
+            [" and ".join(group) + suffix]
+            + [ratio(geometric_mean(row.ratio(name) for row in members)) for name in CLASSES]
+            + [f"{worst.model} at {worst.budget}, {ratio(worst.ratio())}" if worst else "-"]
         )
-    return _table(["Geometric mean at", *CLASSES.values(), "Worst score"], lines)
+    return lines
 
 
 def peers(outcomes: list[Outcome]) -> str:
     columns = [{peer.name: peer for peer in outcome.peers} for outcome in outcomes]
     names = dict.fromkeys(name for column in columns for name in column)
-    lines = [[name, *(_result(column.get(name)) for column in columns)] for name in names]
-    return _table(["Peer, ms (error)", *(outcome.model for outcome in outcomes)], lines)
+    lines = [[name, *(result(column.get(name)) for column in columns)] for name in names]
+    return table(["Peer, ms (error)", *(outcome.model for outcome in outcomes)], lines)
 
 
-def footer(outcomes: list[Outcome], machine: dict[str, str], threads: int) -> str:
+def footer(outcomes: list[Outcome], threads: int) -> str:
     failures = [
         f"- {outcome.model}, {name}: {cause[:200]}"
         for outcome in outcomes
         for name, cause in outcome.failures.items()
     ]
-    versions = ", ".join(f"{name} {version}" for name, version in machine.items() if name != "cpu")
     failed = "\n".join(["Failed:\n", *failures]) if failures else "Nothing failed to build or load."
-    return f"{failed}\n\n{machine['cpu']}, {threads} threads; {versions}."
+    return f"{failed}\n\n{machine.caption(threads)}"
 
 
-def _result(result: Result | None) -> str:
-    return f"{result.ms:.2f} ({result.error:.3g})" if result else "-"
+def result(measured: Result | None) -> str:
+    return f"{measured.ms:.2f} ({measured.error:.3g})" if measured else "-"
 
 
-def _ratio(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.2f}x"
+def tune_time(seconds: float | None, cached: bool) -> str:
+    return "-" if seconds is None else f"{seconds:.0f}{' (cached)' * cached}"
 
 
-def _table(header: list[str], lines: list[list[str]]) -> str:
+def ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}x"
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *lines])

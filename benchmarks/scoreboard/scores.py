@@ -29,6 +29,7 @@ class Row:
     rivals: dict[str, Result | None]
     tune_seconds: float | None = None
     tune_peak_mb: float | None = None
+    tune_cached: bool = False
 
     def ratio(self, rival_class: str = "best") -> float | None:
         """How many times as fast the plan is as that rival; 0 if it is missing or breaks its budget."""

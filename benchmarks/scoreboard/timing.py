@@ -1,6 +1,7 @@
 """Timing several runners fairly in one process."""
 
 import time
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,16 +10,28 @@ from benchmarks.peers.catalog import Runner
 
 TURN_SECONDS = 0.15
 MAX_FEEDS = 32
+QUICK_SECONDS = 0.02
 SCREENING_ROUNDS = 2
 MIN_ROUNDS, MAX_ROUNDS = 7, 21
 ROUNDS_SECONDS = 15
 
 
 def feeds_to_time(feeds: list[Feed], run: Runner) -> list[Feed]:
-    """Enough to fill a turn of `run`. Where shapes differ, so do times, and every run takes the same many."""
+    """Enough to fill a turn of `run`. Where shapes differ, so do times, and every run takes them all."""
     if common_shapes(feeds) is None:
-        return feeds[:MAX_FEEDS]
+        return feeds
     return feeds[: np.clip(round(TURN_SECONDS / _turn(run, feeds[:1])[0]), 2, MAX_FEEDS)]
+
+
+def measure_on_fresh(
+    runners: dict[str, Runner], feeds: list[Feed], data_dependent: Collection[str] = ()
+) -> dict[str, float]:
+    """As `measure`. Only a slow runner whose time depends on shapes alone may skip feeds of one shape."""
+    own = {}
+    for name, run in runners.items():
+        takes_all = name in data_dependent or min(_turn(run, feeds[:2])) < QUICK_SECONDS
+        own[name] = feeds if takes_all else feeds_to_time(feeds, run)
+    return _interleaved(runners, own, ROUNDS_SECONDS)
 
 
 def screen(runners: dict[str, Runner], feeds: list[Feed]) -> dict[str, float]:
@@ -27,14 +40,22 @@ def screen(runners: dict[str, Runner], feeds: list[Feed]) -> dict[str, float]:
     return {name: 1e3 * float(np.min([turns[name] for turns in rounds], axis=0).mean()) for name in runners}
 
 
-def measure(runners: dict[str, Runner], feeds: list[Feed]) -> dict[str, float]:
+def measure(
+    runners: dict[str, Runner], feeds: list[Feed], seconds: float = ROUNDS_SECONDS
+) -> dict[str, float]:
     """Milliseconds a call: each feed's median over interleaved rounds, averaged over the feeds."""
+    return _interleaved(runners, dict.fromkeys(runners, feeds), seconds)
+
+
+def _interleaved(
+    runners: dict[str, Runner], feeds: dict[str, list[Feed]], seconds: float
+) -> dict[str, float]:
     names, rng = list(runners), np.random.default_rng(0)
     rounds: list[dict[str, list[float]]] = []
-    deadline = time.monotonic() + ROUNDS_SECONDS
+    deadline = time.monotonic() + seconds
     while len(rounds) < MIN_ROUNDS or (len(rounds) < MAX_ROUNDS and time.monotonic() < deadline):
         rng.shuffle(names)
-        rounds.append({name: _turn(runners[name], feeds) for name in names})
+        rounds.append({name: _turn(runners[name], feeds[name]) for name in names})
     return {
         name: 1e3 * float(np.median([turns[name] for turns in rounds], axis=0).mean()) for name in runners
     }

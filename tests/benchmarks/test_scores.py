@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from benchmarks.scoreboard import markdown
 from benchmarks.scoreboard.scores import Result, Row, geometric_mean, rivals, shortlist
 
 PEERS = [
@@ -40,3 +41,13 @@ def test_the_shortlist_keeps_whoever_could_win_a_class():
 def test_one_broken_plan_zeroes_the_mean():
     assert geometric_mean([2, 8]) == 4
     assert geometric_mean([2, 8, 0]) == 0
+
+
+def test_held_out_models_stay_out_of_the_headline():
+    rows = [
+        Row(model, "0.05", Result("plan", ms, 0), rivals(PEERS, "0.05"))
+        for model, ms in [("vit", 2), ("e5", 1)]
+    ]
+    headline, held_out = markdown.means(rows).splitlines()[2:]
+    assert headline.startswith("| 0.05 | 2.00x")
+    assert held_out.startswith("| 0.05, held out | 4.00x")
