@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import BUILD
 
 SOURCES = BUILD / "sources"
-EXPORT_REQUIREMENTS = ("torch==2.13.0", "transformers", "timm", "onnx")
+EXPORT_REQUIREMENTS = ("torch==2.13.0", "transformers", "onnx")
 
 
 def debian_package(name: str) -> Path:
@@ -41,11 +41,10 @@ def run_with_torch(*arguments: str | Path) -> None:
     """Run torch_jobs.py in an environment of its own, which keeps torch out of the measured one."""
     folder = BUILD / "export-venv"
     python, ready = folder / "bin/python", folder / "ready"
-    wanted = " ".join(EXPORT_REQUIREMENTS)
-    if not ready.exists() or ready.read_text() != wanted:
+    if not ready.exists():
         venv.create(folder, symlinks=True, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", *EXPORT_REQUIREMENTS], check=True)
-        ready.write_text(wanted)
+        ready.touch()
     subprocess.run([python, Path(__file__).with_name("torch_jobs.py"), *arguments], check=True)
 
 

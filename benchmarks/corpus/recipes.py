@@ -81,7 +81,7 @@ RECIPES = {
         samples.file_ends,
     ),
     "resnet18": Recipe(
-        partial(run_with_torch, "image_classifier", "timm/resnet18.a1_in1k"), sources.photos, IMAGENET_CROPS
+        partial(run_with_torch, "timm_resnet18", "timm/resnet18.a1_in1k"), sources.photos, IMAGENET_CROPS
     ),
     "dinov2": Recipe(
         partial(run_with_torch, "image_encoder", "facebook/dinov2-small"), sources.photos, IMAGENET_CROPS

@@ -1,10 +1,25 @@
 """The steps that need torch and transformers: `python torch_jobs.py JOB SOURCE DESTINATION`."""
 
+import re
 import sys
 
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+# From timm's names for a ResNet's weights to those of transformers, in this order.
+TIMM_NAMES = {
+    r"^(conv|bn)1": r"resnet.embedder.embedder.\1",
+    r"^layer(\d)": lambda match: f"resnet.encoder.stages.{int(match[1]) - 1}.layers",
+    r"(conv|bn)(\d)": lambda match: f"layer.{int(match[2]) - 1}.{match[1]}",
+    r"downsample\.0": "shortcut.conv",
+    r"downsample\.1": "shortcut.bn",
+    r"\.conv\.": ".convolution.",
+    r"\.bn\.": ".normalization.",
+    r"^fc": "classifier.1",
+}
 
 
 class FirstOutput(torch.nn.Module):
@@ -48,6 +63,19 @@ def image_classifier(repository, path):
     export(model, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "logits", path)
 
 
+def timm_resnet18(repository, path):
+    """The same network in transformers, since timm needs a torchvision that matches the build of torch."""
+    weights = load_file(hf_hub_download(repository, "model.safetensors"))
+    for pattern, replacement in TIMM_NAMES.items():
+        weights = {re.sub(pattern, replacement, name): tensor for name, tensor in weights.items()}
+    config = transformers.ResNetConfig(
+        layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
+    )
+    model = transformers.ResNetForImageClassification(config)
+    model.load_state_dict(weights)
+    export(model, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "logits", path)
+
+
 def text_encoder(repository, path):
     mask = torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
     example = {"input_ids": mask * 1000, "attention_mask": mask, "token_type_ids": mask * 0}
@@ -72,5 +100,6 @@ def log_mel(waveforms, path):
 
 
 if __name__ == "__main__":
-    jobs = (text_classifier, text_encoder, image_classifier, image_encoder, speech_encoder, log_mel)
+    jobs = (text_classifier, text_encoder, speech_encoder, log_mel)
+    jobs += (image_classifier, timm_resnet18, image_encoder)
     {job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])
