@@ -11,11 +11,13 @@ from graphfit.errors import InputError
 
 def require_writable(path: Path) -> None:
     """Refuse now, before any long work, a path that could not be written later."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(f"{path} is a device, pipe or socket. Choose another path.")
+        folder = next((parent for parent in path.resolve().parents if parent.exists()), path)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror} ({folder}). Choose another path.") from error
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 @contextmanager

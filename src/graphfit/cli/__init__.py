@@ -40,3 +40,8 @@ def main() -> None:
     except GraphfitError as error:
         print_problem("Error", str(error))
         sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print_problem("Error", f"Cannot use {error.filename}: {error.strerror}.")
+        sys.exit(2)

@@ -1,5 +1,6 @@
 """`graphfit run`, `bench`, `compare` and `export`."""
 
+import contextlib
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,13 +20,17 @@ PlanArgument = Annotated[Path, typer.Argument(help="A folder that `graphfit tune
 SecondsOption = Annotated[float, typer.Option(min=0, help="How long to time for.")]
 
 
-def _require_npz_destination(output: Path, inputs: Path) -> None:
+def _require_npz_destination(output: Path, inputs: Path, names: Sequence[str]) -> None:
+    """Only the outputs of an earlier run are replaced."""
     if output.suffix.lower() != ".npz":
         raise InputError(f"{output} is no name for the outputs. Choose one that ends in .npz.")
-    if output.exists() and (not zipfile.is_zipfile(output) or (inputs.exists() and output.samefile(inputs))):
-        raise InputError(
-            f"{output} holds the inputs, or something else than arrays. Choose another output path."
-        )
+    if not output.exists():
+        return
+    if zipfile.is_zipfile(output) and output.resolve() != inputs.resolve():
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(output) as archive:
+            if set(archive.namelist()) == {f"{name}.npy" for name in names}:
+                return
+    raise InputError(f"{output} holds something other than this plan's outputs. Choose another output path.")
 
 
 def run(
@@ -44,10 +49,11 @@ def run(
     from graphfit.formats.samples import conform, read_arrays, write_arrays
     from graphfit.plan.session import load
 
-    _require_npz_destination(output, inputs)
     session = load(plan, threads)
+    names = [port.name for port in session.get_outputs()]
+    _require_npz_destination(output, inputs, names)
     feed = conform(read_arrays(inputs), session.plan.manifest.inputs, str(inputs))
-    results = dict(zip((port.name for port in session.get_outputs()), session.run(None, feed), strict=True))
+    results = dict(zip(names, session.run(None, feed), strict=True))
     if others := [name for name, value in results.items() if not isinstance(value, np.ndarray)]:
         raise InputError(
             f"The output {others[0]!r} is no array, so .npz cannot hold it. Use graphfit.load in Python."
@@ -114,7 +120,7 @@ def compare(
     seconds: SecondsOption = 2,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure the error and speed of one against the other. Exits with 1 beyond the budget: by default the plan's."""
+    """Measure error and speed against an original. Exits with 1 beyond the budget: by default the plan's."""
     from graphfit.deploy import side_by_side
     from graphfit.report.summary import measured_error
 

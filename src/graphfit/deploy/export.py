@@ -40,7 +40,8 @@ def _require_destination(path: Path, plan: Plan) -> None:
 def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) -> Export:
     """Write the tuned model of a one-stage plan. It replaces only an earlier export."""
     plan = plan if isinstance(plan, Plan) else Plan.open(plan)
-    route = next(route for route in plan.manifest.variants[0].routes if route.guard.max_elements is None)
+    routes = plan.manifest.variants[0].routes
+    route = next((route for route in routes if route.guard.max_elements is None), routes[0])
     stage = route.stages[0]
     if len(route.all_stages) > 1 or stage.file is None:
         parts = ", ".join(f"{each.target} {each.precision}" for each in route.all_stages)
@@ -58,9 +59,13 @@ def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) ->
         notes.append(
             f"The plan's figures are for the input sizes {route.guard.shapes}; the file leaves them free."
         )
+    if route.guard.max_elements is not None:
+        notes.append(f"The plan's figures are for feeds of up to {route.guard.max_elements} elements.")
+    if route.guard.int32:
+        notes.append(f"The values of these inputs must fit into 32 bits: {', '.join(route.guard.int32)}.")
     if route.rows or stage.lengths:
         notes.append("The plan also pads or regroups rows, which a file cannot: its time may be longer.")
     if route.guard.unfed:
         notes.append(f"These inputs are fixed to their defaults: {', '.join(route.guard.unfed)}.")
-    settings = engine(stage.target.partition(":")[0]).configuration(settings_of(stage))
-    return Export(str(path), stage.target, settings, notes)
+    settings = engine(stage.engine).configuration(settings_of(stage))
+    return Export(str(path), stage.simulated_on or stage.target, settings, notes)

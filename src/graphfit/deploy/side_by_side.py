@@ -1,6 +1,8 @@
 """Time plans and models in turns, and compare their outputs."""
 
+import dataclasses
 import functools
+import logging
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,9 +26,11 @@ from graphfit.measure.timing import time_interleaved
 from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.feeds import require_shapes
 from graphfit.plan.folder import MANIFEST
-from graphfit.plan.schema import Budget, Port, Route, Stage
+from graphfit.plan.schema import Budget, Pooling, Port, Route, Stage
 from graphfit.plan.session import load
 from graphfit.targets.registry import DEFAULT_CPU, TargetNames, default_registry
+from graphfit.tuning import embedding
+from graphfit.tuning.rows import ignoring_masked
 
 _TIMED_SAMPLES = 8
 
@@ -36,7 +40,9 @@ class Runner(NamedTuple):
     call: Call
     inputs: list[Port]
     outputs: list[str]
+    model: ir.Model  # Of a plan, only its inputs and outputs.
     budget: Budget | None = None
+    pooling: Pooling | None = None
     shapes: Mapping[str, Sequence[int | None]] = {}  # That it was tuned for.
 
 
@@ -57,8 +63,9 @@ def _is_plan(path: Path) -> bool:
     return path.is_dir() or path.name == MANIFEST
 
 
-def _model_runner(path: Path, target: str, threads: int | None, options: dict[str, str]) -> Runner:
-    model = read_model(path)
+def _model_runner(
+    path: Path, model: ir.Model, target: str, threads: int | None, options: dict[str, str]
+) -> Runner:
     inputs, outputs = ports(model.graph.inputs), [str(value.name) for value in model.graph.outputs]
     names, count = [port.name for port in inputs], min(threads or cpu.usable_threads(), cpu.usable_threads())
     stage = Stage(target, names, outputs, "model.onnx", threads=count, options=options)
@@ -66,29 +73,67 @@ def _model_runner(path: Path, target: str, threads: int | None, options: dict[st
         write_model(model, Path(folder) / "model.onnx")  # The engine gets only what the reader has checked.
         compiled = compile_stage(stage, Path(folder), count, shares_cores=False)
     return Runner(
-        f"{path} on {target}", route_call(Route([stage]), [compiled], names, outputs), inputs, outputs
+        f"{path} on {target}", route_call(Route([stage]), [compiled], names, outputs), inputs, outputs, model
     )
 
 
-def open_runner(path: Path, threads: int | None, target: str = DEFAULT_CPU) -> Runner:
-    """A plan, or a model in float32 on `target`."""
-    if not _is_plan(path):
-        return _model_runner(path, target, threads, {})
+def _values(described: Sequence[Port]) -> list[ir.Value]:
+    return [
+        ir.val(port.name, ir.DataType.from_numpy(np.dtype(port.dtype)) if port.dtype else None, port.shape)
+        for port in described
+        if not port.optional
+    ]
+
+
+def _plan_runner(path: Path, threads: int | None) -> Runner:
     session = load(path, threads)
-    manifest, call = session.plan.manifest, functools.partial(session.run, None)
-    outputs = [port.name for port in manifest.outputs]
+    manifest = session.plan.manifest
+    graph = ir.Graph(_values(manifest.inputs), _values(manifest.outputs), nodes=[], opset_imports={"": 17})
     return Runner(
-        str(path), call, manifest.inputs, outputs, manifest.budget, session.variant.routes[0].guard.shapes
+        str(path),
+        functools.partial(session.run, None),
+        manifest.inputs,
+        [port.name for port in manifest.outputs],
+        ir.Model(graph, ir_version=10),
+        manifest.budget,
+        manifest.pooling,
+        session.variant.routes[0].guard.shapes,
     )
+
+
+def _runners(path: Path, threads: int | None, targets: Sequence[str]) -> list[Runner]:
+    """A plan, or a model in float32 on each target that compiles it."""
+    if _is_plan(path):
+        return [_plan_runner(path, threads)]
+    model, runners, failures = read_model(path), [], []
+    for target in targets:
+        try:
+            runners.append(_model_runner(path, model, target, threads, {}))
+        except EngineError as failure:
+            failures.append(failure)
+    if not runners:
+        raise failures[0]
+    for each in failures:
+        logging.getLogger("graphfit").warning("%s: %s", path, each)
+    return runners
+
+
+def _require_same_inputs(runners: Sequence[Runner]) -> None:
+    names = [sorted(port.name for port in runner.inputs if not port.optional) for runner in runners]
+    for runner, own in zip(runners, names, strict=True):
+        if own != names[0]:
+            raise InputError(
+                f"The inputs differ: {runners[0].name} takes {names[0]}, and {runner.name} takes {own}."
+            )
 
 
 def _samples(runner: Runner, source: Path | None, shapes: Mapping[str, Sequence[int]]) -> Samples:
     if source is not None:
+        if shapes:
+            raise InputError("--shape sizes made-up inputs, and --samples has its own sizes. Leave one out.")
         return read_samples(source, runner.inputs)
     require_shapes(shapes, runner.inputs)
-    required = [port for port in runner.inputs if not port.optional]
-    values = [ir.val(p.name, ir.DataType.from_numpy(np.dtype(p.dtype)), p.shape) for p in required]
-    model = ir.Model(ir.Graph(values, [], nodes=[]), ir_version=10)
+    model = ir.Model(ir.Graph(_values(runner.inputs), [], nodes=[]), ir_version=10)
     try:
         cases = runnable_feeds(with_input_shapes(model, {**runner.shapes, **shapes}), runner.call)
     except EngineError as failure:
@@ -117,11 +162,8 @@ def bench(
 ) -> list[Time]:
     """Each plan, and each model on each target, on the same feeds."""
     names = [target.name for target in default_registry().select(targets)]
-    runners = [
-        open_runner(path, threads, name)
-        for path in paths
-        for name in (names[:1] if _is_plan(path) else names)
-    ]
+    runners = [runner for path in paths for runner in _runners(path, threads, names)]
+    _require_same_inputs(runners)
     return _time(runners, _samples(runners[0], samples, shapes), seconds)
 
 
@@ -130,14 +172,35 @@ def _budget(
 ) -> tuple[Budget, bool]:
     """The budget to judge by, and whether it binds. A plan's own holds as long as its metric does."""
     own = runner.budget if runner.budget and runner.budget.metric != CUSTOM_METRIC else None
-    metric = metric or (own.metric if own else error.DEFAULT_METRIC)
-    aggregate = aggregate or (own.aggregate if own and own.metric == metric else "rms")
+    metric = (metric or (own.metric if own else error.DEFAULT_METRIC)).lower()
+    aggregate = (aggregate or (own.aggregate if own and own.metric == metric else "rms")).lower()
     if max_error is None and own and (own.metric, own.aggregate) == (metric, aggregate):
         max_error = {EVERY_OUTPUT: own.max_error, **own.outputs}
     rounding = error.ROUNDING["float32"]
     return make_budget(
         rounding if max_error is None else max_error, metric, aggregate, runner.outputs, rounding
     ), max_error is not None
+
+
+def _require_same_outputs(first: Runner, second: Runner) -> None:
+    if sorted(first.outputs) == sorted(second.outputs):
+        return
+    message = f"The outputs differ: {first.name} has {first.outputs}, and {second.name} has {second.outputs}."
+    if embedding.OUTPUT in set(first.outputs) ^ set(second.outputs):
+        message += (
+            " Only one of them has pooling. As the original, give a plan tuned with the same --pool and"
+            " --normalize and no budget."
+        )
+    raise InputError(message)
+
+
+def _judge(budget: Budget, first: Runner, second: Runner) -> Judge:
+    """A plan tuned with a mask promises nothing at masked positions, whatever the metric."""
+    mask = next((each.budget.mask for each in (second, first) if each.budget and each.budget.mask), None)
+    judge = Judge(msgspec.structs.replace(budget, mask=mask), first.outputs, error.find_metric(budget.metric))
+    if mask is None:
+        return judge
+    return dataclasses.replace(judge, of_interest=ignoring_masked(first.model, mask))
 
 
 def compare(
@@ -151,20 +214,20 @@ def compare(
     threads: int | None,
     seconds: float,
 ) -> Comparison:
-    """The error of `other` against `original`, which runs unoptimized if it is a model, and both their times."""
-    first, second = open_runner(original, threads), open_runner(other, threads)
-    if sorted(first.outputs) != sorted(second.outputs):
-        raise InputError(
-            f"The outputs differ: {original} has {first.outputs}, and {other} has {second.outputs}."
-        )
-    reference = (
-        first if _is_plan(original) else _model_runner(original, DEFAULT_CPU, threads, ort.UNOPTIMIZED)
-    )
+    """The error of `other` against `original`, which runs unoptimized if it is a model, and their times."""
+    (second,) = _runners(other, threads, [DEFAULT_CPU])
+    if _is_plan(original):
+        first = reference = _plan_runner(original, threads)
+    else:
+        model = read_model(original)
+        if second.pooling and second.budget and model.graph.outputs[0].name != embedding.OUTPUT:
+            embedding.add_pooling(model, second.pooling.pool, second.pooling.normalize, second.budget.mask)
+        first = _model_runner(original, model, DEFAULT_CPU, threads, {})
+        reference = _model_runner(original, model, DEFAULT_CPU, threads, ort.UNOPTIMIZED)
+    _require_same_inputs([first, second])
+    _require_same_outputs(first, second)
     budget, binds = _budget(second, max_error, metric, aggregate)
-    judge, feeds = (
-        Judge(budget, first.outputs, error.find_metric(budget.metric)),
-        _samples(second, samples, shapes),
-    )
+    judge, feeds = _judge(budget, first, second), _samples(second, samples, shapes)
     errors = []
     for feed in feeds:
         outputs = dict(zip(second.outputs, second.call(feed), strict=True))
@@ -173,5 +236,5 @@ def compare(
     # Made-up inputs say nothing about a lossy plan's budget.
     binds = binds and (samples is not None or max_error is not None)
     return Comparison(
-        _time([first, second], feeds, seconds), verdict, budget, verdict.load <= 1 if binds else None
+        _time([first, second], feeds, seconds), verdict, judge.budget, verdict.load <= 1 if binds else None
     )

@@ -57,6 +57,8 @@ def refusal(model: bytes) -> str | None:
 
 
 def _tensor(array: np.ndarray) -> openvino.Tensor:
+    if array.dtype.char in "qQ":  # It knows 64-bit integers under only one of their two C names.
+        array = array.view(array.dtype.name)
     flags = array.flags
     # OpenVINO shares only writable, contiguous memory, and takes a scalar for a vector if it does.
     if flags.c_contiguous and flags.writeable and array.ndim:
@@ -67,10 +69,11 @@ def _tensor(array: np.ndarray) -> openvino.Tensor:
 class _Compiled:
     def __init__(self, path: Path, outputs: Sequence[str], settings: Settings) -> None:
         model = _core().read_model(path)
+        places = {name: i for i, port in enumerate(model.outputs) for name in port.get_names()}
+        self._outputs = [(places[name], name) for name in outputs]
         if settings.shapes:
             model.reshape({k: [-1 if n is None else n for n in v] for k, v in settings.shapes.items()})
         self.model = _core().compile_model(model, settings.device.upper(), configuration(settings))
-        self._outputs = outputs
         self._inputs = {name: i for i, port in enumerate(self.model.inputs) for name in port.get_names()}
 
     def caller(self, borrowed: Set[str] = frozenset()) -> Call:
@@ -78,7 +81,7 @@ class _Compiled:
 
     def bind(self, request: openvino.InferRequest, borrowed: Set[str] = frozenset()) -> Call:
         inputs, output = self._inputs, request.get_output_tensor
-        lent = list(enumerate(name in borrowed for name in self._outputs))
+        lent = [(place, name in borrowed) for place, name in self._outputs]
 
         def call(feed: Feed) -> list[Any]:
             # Each call sets every input anew, so the request never writes into an earlier caller's array.

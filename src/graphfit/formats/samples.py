@@ -5,7 +5,6 @@ import os
 import re
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,8 +46,13 @@ class Samples(Sequence[Feed]):
         return Samples([self._entries[index] for index in indices], self._inputs)
 
 
-def _conform_array(value: Any, port: Port) -> np.ndarray:
-    array, dtype = np.asarray(value), np.dtype(port.dtype)
+def _conform_array(value: Any, port: Port, label: str) -> np.ndarray:
+    try:
+        array, dtype = np.asarray(value), np.dtype(port.dtype)
+    except ValueError as error:
+        raise InputError(
+            f"{label}: the input {port.name!r} is no array of one shape. Give a dict of arrays by input name."
+        ) from error
     if array.dtype != dtype and array.dtype.kind in "biuf" and dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)
@@ -71,7 +75,7 @@ def conform(feed: Feed, inputs: Sequence[Port], label: str) -> Feed:
     fault = naming_fault(feed, inputs)
     if fault is None:
         fed = [port for port in inputs if port.name in feed]
-        feed = {p.name: _conform_array(feed[p.name], p) if p.dtype else feed[p.name] for p in fed}
+        feed = {p.name: _conform_array(feed[p.name], p, label) if p.dtype else feed[p.name] for p in fed}
         fault = feed_fault(feed, inputs)
     if fault:
         raise InputError(f"{label}: {fault}.")
@@ -85,12 +89,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         if isinstance(loaded, np.ndarray):
             return {"arr_0": loaded}
         with loaded:
-            return dict(loaded)
+            arrays = dict(loaded)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # For a damaged file, numpy, zipfile and zlib raise a dozen classes.
         cause = "it holds Python objects or is no numpy file" if "pickle" in str(error) else first_line(error)
         raise InputError(f"Cannot read {path}: {cause}. Save plain arrays with numpy.savez.") from error
+    if others := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
+        raise InputError(f"Cannot read {path}: {others[0]!r} in it is no array. Save them with numpy.savez.")
+    return arrays
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -134,6 +141,14 @@ def _folder_entries(folder: Path, inputs: Sequence[Port]) -> list[_Entry]:
     )
 
 
+def _suits(feed: Feed, inputs: Sequence[Port]) -> bool:
+    try:
+        conform(feed, inputs, "")
+    except InputError:
+        return False
+    return True
+
+
 def _stacked_entries(path: Path, inputs: Sequence[Port]) -> list[_Entry]:
     arrays = read_arrays(path)
     counts = {array.shape[:1] for array in arrays.values()}
@@ -143,6 +158,8 @@ def _stacked_entries(path: Path, inputs: Sequence[Port]) -> list[_Entry]:
     def read(index: int) -> Feed:
         return {name: np.array(array[index]) for name, array in arrays.items()}
 
+    if counts != {(0,)} and not _suits(read(0), inputs) and _suits(arrays, inputs):
+        return [(str(path), lambda: arrays)]
     return [(f"{path}, sample {i}", functools.partial(read, i)) for i in range(counts.pop()[0])]
 
 
@@ -172,8 +189,10 @@ def read_samples(source: SampleSource, inputs: Sequence[Port]) -> Samples:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         entries = _folder_entries(path, inputs) if path.is_dir() else _stacked_entries(path, inputs)
-    else:
+    elif isinstance(source, Iterable):
         entries = _spooled_entries([source] if isinstance(source, Mapping) else source, inputs)
+    else:
+        raise InputError(f"Samples are a path or an iterable of feeds, not a {type(source).__name__}.")
     if not entries:
         raise InputError("There are no samples. Give at least one feed, with an array for each input.")
     return Samples(entries, inputs)

@@ -108,7 +108,7 @@ def profile(place: Workplace, route: Route, feeds: Sequence[Feed]) -> list[Kerne
     try:
         for index, stage in enumerate(route.stages):
             inputs = [{name: known[name] for name in stage.inputs if name in known} for known in values]
-            runtime = engine(stage.target.partition(":")[0])
+            runtime = engine(stage.engine)
             kernels += runtime.profile(place.folder / str(stage.file), settings_of(stage), inputs)
             if index + 1 < len(route.stages):
                 call = _compile(place, [route])[0][index].caller()

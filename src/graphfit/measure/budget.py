@@ -66,7 +66,7 @@ def _tail_bound(rows: np.ndarray, chance: float) -> float:
     """The error that a fresh row exceeds with this chance, from a power law through the largest ones."""
     ordered = np.sort(rows)[::-1]
     count = min(max(3, round(math.sqrt(len(rows)))), int(np.count_nonzero(rows)) - 1)
-    if count < 1 or math.isinf(ordered[0]):
+    if count < 1:
         return 4 * float(ordered[0])
     steepness = np.log(ordered[:count] / ordered[count]).mean() * (1 + 1 / math.sqrt(count))
     return float(ordered[count] * (count / len(rows) / chance) ** steepness)
@@ -86,7 +86,15 @@ class Judge:
 
     def compare(self, feed: Feed, original: list[Any], candidate: list[Any]) -> SampleErrors:
         pairs = zip(self.of_interest(feed, original), self.of_interest(feed, candidate), strict=True)
-        return [error.row_errors(*pair, self.distance) for pair in pairs]
+        return [self._row_errors(*pair) for pair in pairs]
+
+    def _row_errors(self, original: Any, candidate: Any) -> np.ndarray:
+        errors = error.row_errors(original, candidate, self.distance)
+        if self.budget.mask is None or not isinstance(original, np.ndarray) or len(errors) == 1:
+            return errors
+        # Blanked rows have no error, and would water down that of the others.
+        kept = original.any(axis=-1).reshape(-1)
+        return errors[kept | (errors > 0)] if kept.shape == errors.shape and kept.any() else errors
 
     def smooth_error(self, feed: Feed, original: list[Any], candidate: list[Any]) -> float:
         """The default metric, in which small errors add in squares. Outputs with more room count for less."""
@@ -104,7 +112,9 @@ class Judge:
 
     def _verdict(self, output: str, limit: float, samples: list[np.ndarray], margin: bool) -> Verdict:
         rows = np.concatenate(samples)
-        if self.budget.aggregate == "rms":
+        if np.isinf(rows).any():  # A changed shape or a new NaN is no outlier that a percentile may skip.
+            measured = bound = math.inf
+        elif self.budget.aggregate == "rms":
             by_sample = [[error.typical(sample, self.distance)] for sample in samples]
             measured = error.overall_error(by_sample, self.distance)
             bound = error.error_bound(by_sample, self.distance)

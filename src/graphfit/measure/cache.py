@@ -55,21 +55,23 @@ class Cache:
                 data = archive.read(name)
             path.touch()
             return msgspec.msgpack.decode(data, type=kind, dec_hook=_decode_array)
-        except (OSError, KeyError, EOFError, zipfile.BadZipFile, msgspec.DecodeError):
+        except Exception:  # A damaged header makes zipfile raise any of a dozen classes.
             return None
 
     def put(self, name: str, entry: Any) -> None:
         if self._folder is None:
             return
-        path = self._path(self._folder, name)
+        path, data = self._path(self._folder, name), msgspec.msgpack.encode(entry, enc_hook=_encode_array)
         with contextlib.suppress(InputError, OSError):
             with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-                archive.writestr(name, msgspec.msgpack.encode(entry, enc_hook=_encode_array))
+                archive.writestr(name, data)
             self._evict(path.parent)
 
     def _evict(self, folder: Path) -> None:
         total = 0
         for path in sorted(folder.glob("*.zip"), key=lambda path: -path.stat().st_mtime_ns):
-            total += path.stat().st_size
-            if total > self._max_bytes:
+            size = path.stat().st_size
+            if total + size > self._max_bytes:
                 path.unlink(missing_ok=True)
+            else:
+                total += size

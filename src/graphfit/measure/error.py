@@ -36,6 +36,10 @@ def cosine(original: np.ndarray, candidate: np.ndarray) -> np.ndarray:
 def top1(original: np.ndarray, candidate: np.ndarray) -> np.ndarray:
     """1 for each row along the last axis whose largest element moved, else 0."""
     original, candidate = np.atleast_2d(original, candidate)
+    if original.shape[-1] == 1:
+        raise InputError(
+            "An output has one element in each row, so the metric top1 would pass anything. Use another."
+        )
     return original.argmax(axis=-1) != candidate.argmax(axis=-1)
 
 
@@ -119,7 +123,7 @@ def error_bound(errors: Any, distance: Distance = relative_l2) -> float:
     """What `overall_error` may come to on fresh samples, judging by these.
 
     This is a one-sided 97.5% prediction interval for the mean square, taken on its logarithm because errors
-    lean to the right. So the margin grows when samples are few, and when a few of them hold most of the error.
+    lean to the right. So the margin grows when samples are few, and when a few hold most of the error.
     """
     terms = np.array(errors) if distance is top1 else np.square(errors)
     count = len(terms)
@@ -134,4 +138,6 @@ def error_bound(errors: Any, distance: Distance = relative_l2) -> float:
     if distance is top1:
         # An answer that no sample changed can still change on the next.
         return float((mean + spread + 1 / count).max())
-    return float(np.sqrt(mean * np.exp(spread / np.maximum(mean, 1e-300))).max())
+    relative = spread / np.maximum(mean, 1e-300)
+    # Samples that miss the tail understate the variance along with the mean. The second term allows for that.
+    return float(np.sqrt(mean * np.exp(relative + relative**2 / 2)).max())

@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 
 class Lab:
-    """Calls raise EngineError when a candidate fails, crashes or hangs, and OutOfTime when `clock` runs out."""
+    """Calls raise EngineError if a candidate fails, crashes or hangs, and OutOfTime when `clock` ends."""
 
     def __init__(self, worker: Worker, place: Workplace, samples: Sequence[Feed], reference: Route) -> None:
         self.place, self.samples, self._reference = place, samples, reference
@@ -51,8 +51,8 @@ class Lab:
                 outputs = self.run_original(self.samples[sample])
             except EngineError as error:
                 raise InputError(
-                    f"The original model does not run on sample {sample}, so there is nothing to check a plan "
-                    f"against. {error}. Check the model, and that the samples suit it."
+                    f"The original model does not run on sample {sample}, so there is nothing to check a "
+                    f"plan against. {error}. Check the model, and that the samples suit it."
                 ) from error
             path.write_bytes(pickle.dumps(outputs))
         return pickle.loads(path.read_bytes())

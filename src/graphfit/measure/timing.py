@@ -40,7 +40,7 @@ class Timing:
         return [theirs / ours for ours, theirs in zip(self.rounds, rival.rounds, strict=True)]
 
     def speedup_over(self, rival: "Timing") -> float:
-        """Over a rival timed in the same rounds. Taken round by round, so that the machine's drift cancels."""
+        """Over a rival timed in the same rounds. Taken round by round, so that drift cancels."""
         return statistics.median(self._ratios(rival))
 
     def beats(self, rival: "Timing") -> bool:

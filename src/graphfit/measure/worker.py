@@ -23,7 +23,8 @@ class WorkerTimeout(EngineError):
 
 
 def _forward(stream: IO[bytes], messages: queue.SimpleQueue, at_end: Callable[[], None]) -> None:
-    with stream, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+    # A message that cannot be read ends the conversation too, or the other side would wait for ever.
+    with contextlib.suppress(Exception), stream:
         while True:
             messages.put(pickle.load(stream))
     at_end()
@@ -73,8 +74,10 @@ class Worker:
                 raise WorkerTimeout(f"the engine gave no answer in {timeout:.0f} s") from None
             raise
         if reply is None:
-            code = process.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)  # For the cause of its death.
             self.close()
+            code = process.returncode
             raise EngineError(
                 f"the engine crashed ({signal.strsignal(-code) if code < 0 else f'exit code {code}'})"
             )

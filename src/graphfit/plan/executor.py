@@ -14,16 +14,15 @@ from graphfit.plan.schema import Route, Stage
 
 
 def settings_of(stage: Stage, threads: int | None = None, shares_cores: bool = False) -> Settings:
-    device = stage.target.partition(":")[2]
     return Settings(
-        device, stage.precision, threads or stage.threads, stage.options, stage.shapes, shares_cores
+        stage.device, stage.precision, threads or stage.threads, stage.options, stage.shapes, shares_cores
     )
 
 
 def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bool) -> Compiled:
     if stage.file is None:
         raise EngineError(f"This graphfit has no host step named {stage.step!r}. Upgrade graphfit.")
-    runtime = engine(stage.target.partition(":")[0])
+    runtime = engine(stage.engine)
     path, settings = folder / stage.file, settings_of(stage, min(stage.threads, max_threads), shares_cores)
 
     def compile_for(shapes: Mapping[str, list[int | None]]) -> Compiled:

@@ -46,7 +46,7 @@ def value_fault(value: Any, port: Port) -> str | None:
     if port.dtype is None:
         return None
     is_text = port.dtype == "object" and value.dtype.kind in "OU"
-    if value.dtype != np.dtype(port.dtype) and not is_text:
+    if str(value.dtype) != port.dtype and not is_text:
         return f"the input {port.name!r} is {value.dtype}, but the model takes {port.dtype}"
     if not shape_fits(value.shape, port.shape):
         wanted = spell_shape(port.shape or [])

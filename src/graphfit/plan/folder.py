@@ -72,14 +72,17 @@ class Plan:
                     "Upgrade graphfit."
                 )
             return Plan(msgspec.json.decode(text, type=Manifest), folder.absolute())
-        except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise InputError(
-                f"{folder / MANIFEST} is damaged: {error}. Copy or tune the plan again."
+                f"{folder / MANIFEST} is damaged: {error}. Copy or tune the plan again, "
+                "or upgrade graphfit if a newer one wrote it."
             ) from error
+        except OSError as error:
+            raise InputError(f"Cannot read {folder / MANIFEST}: {error.strerror}.") from error
 
     def files_of(self, model_file: str) -> list[str]:
         """A stage's model file and the weights stored beside it."""
-        return [name for name in self.manifest.files if name.startswith(model_file)]
+        return [name for name in self.manifest.files if f"{name}.".startswith(f"{model_file}.")]
 
     def require_intact(self, model_file: str) -> None:
         for name in self.files_of(model_file):
@@ -91,6 +94,8 @@ class Plan:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan as a folder, in place of any earlier plan there."""
         require_plan_destination(Path(path))
+        for name in self.manifest.files:
+            self.require_intact(name)  # Or a damaged plan would take the place of a good one.
         with replacing(Path(path)) as folder:
             folder.mkdir()
             for name in self.manifest.files:

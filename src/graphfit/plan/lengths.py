@@ -1,4 +1,4 @@
-"""Pad a single query to one of a few lengths, each compiled ahead: engines lose time whenever a size changes."""
+"""Pad a single query to one of a few lengths, each compiled ahead: engines lose time when a size changes."""
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -11,7 +11,7 @@ from graphfit.engines.contract import Call, Compiled, Feed
 
 
 class Lengths(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """For a stage whose inputs are all [batch, length], and in which masked padding provably changes nothing."""
+    """For a stage whose inputs are all [batch, length], and where masked padding provably changes nothing."""
 
     mask: str
     sizes: list[Annotated[int, msgspec.Meta(ge=1)]]

@@ -10,9 +10,7 @@ from graphfit.plan.schema import Machine, Route, Variant
 
 
 def engines_of(routes: Iterable[Route]) -> list[str]:
-    return sorted(
-        {stage.target.partition(":")[0] for route in routes for stage in route.all_stages if stage.file}
-    )
+    return sorted({stage.engine for route in routes for stage in route.all_stages if stage.file})
 
 
 def this_machine(engines: Iterable[str]) -> Machine:
@@ -53,7 +51,7 @@ def choose_variant(variants: list[Variant]) -> Variant:
     chosen = next((variant for variant in variants if _obstacle(variant) is None), None)
     if chosen is None:
         raise EngineError(
-            f"This plan cannot keep its budget here: {_obstacle(variants[0])}, "
+            f"This plan cannot run as promised here: {_obstacle(variants[0])}, "
             "and it holds no exact fall-back that can run. Tune the model on this machine."
         )
     if chosen is not variants[0] and chosen.exact:

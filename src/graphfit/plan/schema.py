@@ -1,5 +1,9 @@
-"""The content of `plan.json`. Stored plans must open for ever: add fields with defaults, and change none."""
+"""The content of `plan.json`.
 
+Stored plans must open for ever, and defaults are not written: add fields with defaults, and change none.
+"""
+
+from collections.abc import Container, Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +16,12 @@ FORMAT_VERSION = 1
 Dim = int | str | None  # A fixed size, a named one, or an unknown one.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*\Z")]  # No path can lead out of the folder.
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+def _require_among(names: Iterable[str | None], known: Container[str], what: str) -> None:
+    for name in names:
+        if name is not None and name not in known:
+            raise ValueError(f"{name!r} is not among {what}")
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -29,7 +39,7 @@ class Port(Record, frozen=True):
 
 
 class Stage(Record, frozen=True):
-    target: str
+    target: str  # `engine:device`, or the name of a described target.
     inputs: list[str]
     outputs: list[str]
     file: FileName | None = None
@@ -39,10 +49,23 @@ class Stage(Record, frozen=True):
     options: dict[str, str] = {}  # The engine's own settings, or the step's.
     shapes: dict[str, list[int | None]] = {}  # Input sizes that the route's guard makes certain.
     lengths: Lengths | None = None
+    simulated_on: str | None = None  # The `engine:device` that stands in for a described target.
+
+    @property
+    def engine(self) -> str:
+        return (self.simulated_on or self.target).partition(":")[0]
+
+    @property
+    def device(self) -> str:
+        return (self.simulated_on or self.target).partition(":")[2]
 
     def __post_init__(self) -> None:
         if (self.file is None) == (self.step is None):
             raise ValueError("a stage has either a file or a step")
+        _require_among(self.shapes, self.inputs, "the stage's inputs")
+        if self.lengths:
+            _require_among([self.lengths.mask], self.inputs, "the stage's inputs")
+            _require_among(self.lengths.cropped_outputs, self.outputs, "the stage's outputs")
 
 
 class Guard(Record, frozen=True):
@@ -96,13 +119,20 @@ class Budget(Record, frozen=True):
     mask: str | None = None  # The input whose zeros mark output positions that are of no interest.
 
 
+class Pooling(Record, frozen=True):
+    """What was added after the model's first output. The budget holds for the result."""
+
+    pool: Literal["mean", "cls"] | None = None
+    normalize: bool = False
+
+
 class File(Record, frozen=True):
     size: int
     crc32: int
 
 
 class Manifest(Record, frozen=True):
-    format_version: int
+    format_version: Positive
     written_by: str
     model_name: str
     model_sha256: str
@@ -110,24 +140,29 @@ class Manifest(Record, frozen=True):
     outputs: list[Port]
     budget: Budget
     variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # The tuned one first.
-    files: dict[FileName, File]
+    files: dict[FileName, File]  # Those named `<a stage's file>.*` belong to that stage.
     metadata: dict[str, str] = {}
+    pooling: Pooling | None = None
 
     def __post_init__(self) -> None:
+        inputs, outputs = [port.name for port in self.inputs], [port.name for port in self.outputs]
+        _require_among([self.budget.mask], inputs, "the inputs")
+        _require_among(self.budget.outputs, outputs, "the outputs")
         for route in (route for variant in self.variants for route in variant.routes):
-            self._check(route.stages)
+            guard = route.guard
+            _require_among([*guard.shapes, *guard.unfed, *guard.int32], inputs, "the inputs")
+            self._check(route.stages, inputs, outputs)
+            if route.rows:
+                _require_among(route.rows.inputs, inputs, "the inputs")
+                _require_among(route.rows.trimmed_outputs, outputs, "the outputs")
             if route.referral:
-                self._check(route.referral.stages)
-                if route.referral.output not in {port.name for port in self.outputs}:
-                    raise ValueError(f"a referral reads {route.referral.output!r}, which is no output")
+                self._check(route.referral.stages, inputs, outputs)
+                _require_among([route.referral.output], outputs, "the outputs")
 
-    def _check(self, stages: list[Stage]) -> None:
-        known = {port.name for port in self.inputs}
+    def _check(self, stages: list[Stage], inputs: list[str], outputs: list[str]) -> None:
+        known = set(inputs)
         for stage in stages:
-            if stage.file is not None and stage.file not in self.files:
-                raise ValueError(f"the file {stage.file!r} is not listed")
-            if missing := set(stage.inputs) - known:
-                raise ValueError(f"a stage reads {min(missing)!r} before any stage makes it")
+            _require_among([stage.file], self.files, "the listed files")
+            _require_among(stage.inputs, known, "the inputs and what earlier stages make")
             known.update(stage.outputs)
-        if missing := {port.name for port in self.outputs} - known:
-            raise ValueError(f"no stage makes the output {min(missing)!r}")
+        _require_among(outputs, known, "what the stages make")

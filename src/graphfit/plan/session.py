@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,9 +23,30 @@ _REMEMBERED_SIGNATURES = 4096
 def _admits_shapes(guard: Guard, feed: Feed) -> bool:
     return (
         feed.keys().isdisjoint(guard.unfed)
-        and all(shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items())
+        and all(name in feed and shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items())
         and (guard.max_elements is None or count_elements(feed) <= guard.max_elements)
     )
+
+
+def _signature(feed: Feed) -> tuple[Any, ...]:
+    # With the class, because numpy's scalars and other libraries' tensors have a dtype and a shape too.
+    return tuple([(k, v.__class__, v.dtype, v.shape) for k, v in feed.items()])
+
+
+def _as_array(value: Any, port: Port) -> np.ndarray:
+    fault = f"Wrong feed: the input {port.name!r} is no {port.dtype} array."
+    try:
+        given = np.asarray(value)
+        with np.errstate(invalid="ignore"):
+            array = given.astype(port.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(fault) from error
+    is_numeric = array.dtype.kind in "biuf"
+    if is_numeric and given.dtype.kind not in "biuf":
+        raise InputError(fault)
+    if array.dtype.kind in "biu" and not np.array_equal(array, given):
+        raise InputError(fault)
+    return array
 
 
 class Session:
@@ -56,7 +77,7 @@ class Session:
     def run(self, output_names: Sequence[str] | None, input_feed: Feed, run_options: Any = None) -> list[Any]:
         """The named outputs, or all of them for None. `run_options` is accepted and has no effect."""
         try:
-            routes = self._routes_for[tuple([(k, v.dtype, v.shape) for k, v in input_feed.items()])]
+            routes = self._routes_for[_signature(input_feed)]
         except (KeyError, AttributeError):
             input_feed, routes = self._examine(input_feed)
         for index, narrowed in routes:
@@ -70,23 +91,24 @@ class Session:
 
     def _examine(self, feed: Feed) -> tuple[Feed, list[tuple[int, list[str]]]]:
         """Check a feed of a new kind, and find the routes that its names and shapes allow."""
+        if not isinstance(feed, Mapping):
+            raise InputError(f"Wrong feed: it is a {type(feed).__name__}, not a dict of arrays by name.")
         ports, feed = self.plan.manifest.inputs, dict(feed)
         for port in ports:
             if port.dtype and port.name in feed and not isinstance(feed[port.name], np.ndarray):
-                try:
-                    feed[port.name] = np.array(feed[port.name], port.dtype)
-                except (TypeError, ValueError) as error:
-                    raise InputError(
-                        f"Wrong feed: the input {port.name!r} is no {port.dtype} array."
-                    ) from error
+                feed[port.name] = _as_array(feed[port.name], port)
         if fault := feed_fault(feed, ports):
             raise InputError(f"Wrong feed: {fault}.")
         guards = enumerate(route.guard for route in self.variant.routes)
-        routes = [(index, guard.int32) for index, guard in guards if _admits_shapes(guard, feed)]
+        routes = [
+            (index, [name for name in guard.int32 if name in feed])
+            for index, guard in guards
+            if _admits_shapes(guard, feed)
+        ]
         if all(isinstance(value, np.ndarray) for value in feed.values()):
             if len(self._routes_for) >= _REMEMBERED_SIGNATURES:
                 self._routes_for.clear()
-            self._routes_for[tuple((k, v.dtype, v.shape) for k, v in feed.items())] = routes
+            self._routes_for[_signature(feed)] = routes
         return feed, routes
 
     def _executor(self, index: int) -> Call:
@@ -106,6 +128,8 @@ class Session:
             return self._executors[index]
 
     def _select(self, outputs: list[Any], names: Sequence[str]) -> list[Any]:
+        if isinstance(names, str):
+            raise InputError(f"Give the outputs as a list, such as [{names!r}], or None for all.")
         try:
             return [outputs[self._output_index[name]] for name in names]
         except KeyError as error:
@@ -115,6 +139,6 @@ class Session:
 
 def load(plan: Plan | str | os.PathLike[str], threads: int | None = None) -> Session:
     """Open a plan for running. `threads` caps the number that it was tuned with."""
-    if threads is not None and threads < 1:
-        raise InputError(f"threads must be at least 1, not {threads}.")
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
     return Session(plan if isinstance(plan, Plan) else Plan.open(plan), threads)

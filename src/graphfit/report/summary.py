@@ -65,7 +65,7 @@ class Summary(msgspec.Struct):
 def spell_time(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
 def spell_error(error: float | None) -> str:
@@ -85,26 +85,27 @@ def headline(summary: Summary) -> str:
 
 
 def measured_error(verdict: Verdict, budget: Budget, samples: str) -> str:
-    return f"Error {spell_error(verdict.error)} ({budget.metric}, {budget.aggregate}) on {verdict.samples} {samples}"
+    error = f"{spell_error(verdict.error)} ({budget.metric}, {budget.aggregate})"
+    return f"Error {error} on {verdict.samples} {samples}"
 
 
 def findings(summary: Summary) -> list[str]:
     verdict = summary.verdict
     if summary.exact:
-        lines = [
-            f"{measured_error(verdict, summary.budget, 'feeds')}. The plan is exact: at most {verdict.limit:g}."
-        ]
+        measured = measured_error(verdict, summary.budget, "feeds")
+        lines = [f"{measured}. The plan is exact: at most {verdict.limit:g}."]
     else:
         measured = measured_error(verdict, summary.budget, "samples that the search did not use")
-        lines = [
-            f"{measured}. The budget is {verdict.limit:g}, and {verdict.share_beyond:.0%} of rows are beyond it."
-        ]
+        unit = "rows" if summary.budget.metric in ("cosine", "top1") else "them"
+        beyond = f"{verdict.share_beyond:.0%} of {unit} are beyond it"
+        lines = [f"{measured}. The budget is {verdict.limit:g}, and {beyond}."]
     if summary.int8_share:
         lines.append(f"{summary.int8_share:.0%} of the multiply-adds run in int8.")
     low, high = map(spell_time, summary.interval)
+    threads = f"{summary.threads} thread{'s' * (summary.threads != 1)}"
     lines.append(
-        f"Timed for {summary.objective} on {summary.cpu} with {summary.threads} threads (90% interval: {low} to "
-        f"{high}). The search took {summary.search_seconds:.0f} s, and the plan is {summary.size / 1e6:.1f} MB."
+        f"Timed for {summary.objective} on {summary.cpu} with {threads} (90% interval: {low} to {high}). "
+        f"The search took {summary.search_seconds:.0f} s, and the plan is {summary.size / 1e6:.1f} MB."
     )
     return lines + summary.notes
 

@@ -1,0 +1,67 @@
+import numpy as np
+import onnx
+import pytest
+
+from graphfit import InputError
+from graphfit.deploy import side_by_side
+from graphfit.plan.schema import Budget, Pooling
+from tests.models import model_of
+from tests.plan.plans import one_stage_plan, scaling
+
+TOKENS = "g (float[N,L,2] x, float[N,L,1] m, int64[N,L] mask) => "
+WHOLE = model_of(TOKENS + "(float[N,L,2] y) { y = Identity(x) }")
+BLANKED = model_of(TOKENS + "(float[N,L,2] y) { y = Mul(x, m) }")
+POOLED = model_of(TOKENS + "(float[N,2] embedding) <int64 i = {0}> { embedding = Gather<axis = 1>(x, i) }")
+
+
+def compare(original, other, samples=None, max_error=None, metric=None):
+    return side_by_side.compare(original, other, samples, {}, max_error, metric, None, 1, 0)
+
+
+@pytest.fixture
+def tokens(tmp_path):
+    onnx.save(WHOLE, tmp_path / "model.onnx")
+    mask = np.array([[1, 1, 0]])
+    np.savez(tmp_path / "samples.npz", x=np.ones((1, 3, 2)), m=mask[..., None], mask=mask)
+    return tmp_path / "model.onnx", tmp_path / "samples.npz"
+
+
+def test_a_plan_is_held_to_its_own_budget_on_real_samples(tmp_path):
+    onnx.save(scaling(1), model := tmp_path / "model.onnx")
+    np.save(samples := tmp_path / "x.npy", np.ones((3, 2)))
+    plan = one_stage_plan(tmp_path / "plan", scaling(1.25), budget=Budget("max-abs", 0.3)).folder
+    result = compare(model, plan, samples, metric="MAX-ABS")
+    assert (result.verdict.error, result.verdict.samples, result.within_budget) == (0.25, 3, True)
+    assert compare(model, plan, samples, max_error=0.2).within_budget is False
+    assert compare(model, plan, samples, metric="cosine").within_budget is None
+    assert compare(model, plan).within_budget is None
+
+
+@pytest.mark.parametrize("mask", ["mask", None])
+def test_a_plan_s_mask_is_honoured(tmp_path, tokens, mask):
+    model, samples = tokens
+    plan = one_stage_plan(tmp_path / "plan", BLANKED, budget=Budget("cosine", 0.01, mask=mask)).folder
+    for original in (model, one_stage_plan(tmp_path / "exact", WHOLE).folder):
+        assert compare(original, plan, samples).within_budget is bool(mask)
+
+
+def test_a_plan_s_pooling_is_added_to_the_model(tmp_path, tokens):
+    model, samples = tokens
+    plan = one_stage_plan(tmp_path / "plan", POOLED, pooling=Pooling("cls")).folder
+    assert compare(model, plan, samples).within_budget
+    with pytest.raises(InputError, match="pooling"):
+        compare(plan, model, samples)
+
+
+def test_other_inputs_are_named(tmp_path, tokens):
+    plan = one_stage_plan(tmp_path / "plan", scaling(1)).folder
+    with pytest.raises(InputError, match="inputs differ"):
+        compare(tokens[0], plan)
+    with pytest.raises(InputError, match="inputs differ"):
+        side_by_side.bench([tokens[0], plan], None, {}, None, 1, 0)
+
+
+def test_bench_goes_on_without_an_engine_that_fails(tmp_path, caplog):
+    onnx.save(model_of("g (float[N,2,2] x) => (float[N] y) { y = Det(x) }"), model := tmp_path / "det.onnx")
+    (time,) = side_by_side.bench([model], None, {"x": [3, 2, 2]}, "openvino:cpu,ort:cpu", 1, 0)
+    assert time.name.endswith("ort:cpu") and "openvino:cpu could not compile" in caplog.text

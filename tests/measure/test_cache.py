@@ -1,0 +1,36 @@
+import numpy as np
+
+from graphfit.measure.cache import Cache
+
+
+def test_entries_are_filed_by_their_context(tmp_path):
+    Cache(tmp_path, "model").within(2).put("ranges", {"a": np.arange(3)})
+    assert Cache(tmp_path, "model", 2).get("ranges", dict[str, np.ndarray])["a"].tolist() == [0, 1, 2]
+    assert Cache(tmp_path, "model", 3).get("ranges", dict[str, np.ndarray]) is None
+    assert Cache(tmp_path, "model", 2).get("ranges", int) is None
+
+
+def test_damage_anywhere_is_a_miss_or_harmless(tmp_path):
+    (cache := Cache(tmp_path)).put("times", [1.5, 2.5])
+    (path,) = tmp_path.rglob("*.zip")
+    whole = path.read_bytes()
+    for index in range(len(whole)):
+        for damaged in (whole[:index], whole[:index] + bytes([whole[index] ^ 0x49]) + whole[index + 1 :]):
+            path.write_bytes(damaged)
+            assert cache.get("times", list[float]) in (None, [1.5, 2.5])
+
+
+def test_the_size_limit_holds_and_a_huge_entry_evicts_nothing(tmp_path):
+    cache = Cache(tmp_path, max_bytes=3500)
+    for name in "abcde":
+        cache.put(name, bytes(1000))
+    kept = set(tmp_path.rglob("*.zip"))
+    cache.put("huge", bytes(5000))
+    assert len(kept) == 3 and set(tmp_path.rglob("*.zip")) == kept
+
+
+def test_without_a_usable_folder_nothing_is_kept(tmp_path):
+    (tmp_path / "file").touch()
+    for cache in (Cache(None), Cache(tmp_path / "file")):
+        cache.put("a", 1)
+        assert cache.get("a", int) is None

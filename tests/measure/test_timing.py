@@ -1,0 +1,9 @@
+from graphfit.measure.timing import Timing
+
+
+def test_a_gain_counts_only_beyond_the_noise():
+    drifting = Timing((1, 2, 3, 4, 5))
+    assert Timing(tuple(0.9 * each for each in drifting.rounds)).beats(drifting)
+    assert not Timing((0.9, 1.8, 2.7, 3.6, 6)).beats(drifting)
+    assert not drifting.beats(drifting)
+    assert (drifting.seconds, drifting.interval) == (3, (1, 5))
