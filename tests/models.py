@@ -10,7 +10,9 @@ from graphfit.measure.error import overall_error, sample_errors
 def model_of(text, opset=17, **weights):
     """ONNX text, with arrays as further initializers."""
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in weights.items()
+    )
     return model
 
 

@@ -17,3 +17,16 @@ def model(text, opset=18, dtype="f4", **weights):
 
 def ints(*numbers):
     return np.array(numbers, np.int64)
+
+
+def gather_nd(order):
+    return f"""g (float[B,L] x) => (float[B,1,L] y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64[2] a12 = {{1, 2}}, int64[2] a01 = {{0, 1}},
+         int64[1] a3 = {{3}}> {{
+        shape = Shape(x)  batch = Gather(shape, zero)  length = Gather(shape, one)
+        r = Range(zero, batch, one)  c = Range(zero, length, one)
+        r3 = Unsqueeze(r, a12)  c3 = Unsqueeze(c, a01)
+        both = Max(r3, c3)  sizes = Shape(both)  re = Expand(r3, sizes)  ce = Expand(c3, sizes)
+        rows = Unsqueeze(re, a3)  columns = Unsqueeze(ce, a3)  index = Concat<axis=-1>({order})
+        y = GatherND(x, index)
+    }}"""

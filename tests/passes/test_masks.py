@@ -1,8 +1,9 @@
 import pytest
 
-from graphfit.passes.masks import RULES
+from graphfit.passes.masks import RULES, drop_gather_nd_in_order
 from graphfit.pipeline import optimize
 from graphfit.rewrite.testing import assert_declines, assert_rewrites, assert_same_results, op_types, parse
+from tests.passes.builders import gather_nd
 
 # How recent exporters widen a padding mask: they index it with row * length + column.
 MASK = """g (float[B,2,L,L] scores, int64[B,L] mask) => (float[B,2,L,L] y)
@@ -67,3 +68,8 @@ def test_a_computed_expand_target_becomes_constant():
     assert_rewrites(
         RULES, before, "g (float[N,1] x) => (float[N,3] y) <int64[2] s = {1, 3}> { y = Expand(x, s) }"
     )
+
+
+def test_a_mask_picked_by_row_and_column_is_a_reshape():
+    assert_rewrites(drop_gather_nd_in_order, gather_nd("rows, columns"), ["Unsqueeze"])
+    assert_declines(drop_gather_nd_in_order, gather_nd("columns, rows"), because=None)

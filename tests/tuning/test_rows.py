@@ -3,9 +3,10 @@ import pytest
 
 from graphfit.errors import InputError
 from graphfit.formats import dialect_of
-from graphfit.rewrite.testing import assert_declines, assert_rewrites, parse
-from graphfit.tuning.rows import drop_gather_nd_in_order, ignoring_masked, proof_of, rebatched, row_policies
+from graphfit.rewrite.testing import parse
+from graphfit.tuning.rows import ignoring_masked, proof_of, rebatched, row_policies
 from tests.graph.encoders import MASKS, MEAN, encoder, padded
+from tests.passes.builders import gather_nd
 
 POOLED = "float[B,4] y"
 BATCHES = [padded([9, 3, 5, 2, 7]), padded([4, 8], seed=1)]
@@ -64,23 +65,6 @@ def test_a_mask_picked_by_row_number_is_proven():
     model = encoder(mask=masking + " " + MASKS["additive"].replace("weights", "picked"))
     assert proof_of(model, None).padding.mask == "mask"
 
-
-def gather_nd(order):
-    return f"""g (float[B,L] x) => (float[B,1,L] y)
-        <int64 zero = {{0}}, int64 one = {{1}}, int64[2] a12 = {{1, 2}}, int64[2] a01 = {{0, 1}},
-         int64[1] a3 = {{3}}> {{
-        shape = Shape(x)  batch = Gather(shape, zero)  length = Gather(shape, one)
-        r = Range(zero, batch, one)  c = Range(zero, length, one)
-        r3 = Unsqueeze(r, a12)  c3 = Unsqueeze(c, a01)
-        both = Max(r3, c3)  sizes = Shape(both)  re = Expand(r3, sizes)  ce = Expand(c3, sizes)
-        rows = Unsqueeze(re, a3)  columns = Unsqueeze(ce, a3)  index = Concat<axis=-1>({order})
-        y = GatherND(x, index)
-    }}"""
-
-
-def test_a_mask_picked_by_row_and_column_is_a_reshape():
-    assert_rewrites(drop_gather_nd_in_order, gather_nd("rows, columns"), ["Unsqueeze"])
-    assert_declines(drop_gather_nd_in_order, gather_nd("columns, rows"), because=None)
     assert proof_of(parse(gather_nd("rows, columns")), None).independent
 
 

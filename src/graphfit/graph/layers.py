@@ -23,7 +23,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """`output = weights @ input + bias`. Values and nodes go by name, so a layer also fits copies of its model."""
+    """`output = weights @ input + bias`. It holds names, so that it also fits copies of its model."""
 
     node: str
     input: str

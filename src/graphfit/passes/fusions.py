@@ -16,11 +16,11 @@ from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 Polynomial = dict[tuple[int, int], float]
 
 _MAX_DEPTH = 6
-_TANH_FACTOR = math.sqrt(2 / math.pi)
-_GELU: Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
+TANH_FACTOR = math.sqrt(2 / math.pi)
+GELU: Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
 
 
-def _polynomial(
+def polynomial(
     rw: Rewriter, value: ir.Value | None, x: ir.Value | None, gate: ir.Value, depth: int = _MAX_DEPTH
 ) -> Polynomial | None:
     if value is x or value is gate:
@@ -28,8 +28,8 @@ def _polynomial(
     if (number := rw.scalar(value)) is not None:
         return {(0, 0): float(number)}
     node = rw.producer(value, "Add", "Div", "Mul", "Pow") if depth else None
-    left = node and _polynomial(rw, node.inputs[0], x, gate, depth - 1)
-    right = node and left and _polynomial(rw, node.inputs[1], x, gate, depth - 1)
+    left = node and polynomial(rw, node.inputs[0], x, gate, depth - 1)
+    right = node and left and polynomial(rw, node.inputs[1], x, gate, depth - 1)
     if node is None or not left or not right:
         return None
     kind, number = rw.kind(node), rw.scalar(node.inputs[1])
@@ -45,14 +45,14 @@ def _polynomial(
     return product
 
 
-def _is_close(found: Polynomial | None, wanted: Polynomial) -> bool:
+def is_close(found: Polynomial | None, wanted: Polynomial) -> bool:
     """Exporters write the constants with six digits or more."""
     if found is None or found.keys() != wanted.keys():
         return False
     return all(math.isclose(found[term], wanted[term], rel_tol=1e-5) for term in wanted)
 
 
-def _uses_of_gate(rw: Rewriter, gate: ir.Value) -> Iterator[tuple[ir.Node, ir.Value]]:
+def uses_of_gate(rw: Rewriter, gate: ir.Value) -> Iterator[tuple[ir.Node, ir.Value]]:
     """Each node that may end an activation around `gate`, with each value that may be its argument."""
     value, arguments = gate, []
     for _ in range(3):
@@ -79,10 +79,10 @@ def _rebuild_gated(
 ) -> Replacement:
     """`outer(x, node(inner(x)))` -> one op of `kind`."""
     gate = node.outputs[0]
-    for last, x in _uses_of_gate(rw, gate):
-        if not _is_close(_polynomial(rw, last.outputs[0], x, gate), outer):
+    for last, x in uses_of_gate(rw, gate):
+        if not is_close(polynomial(rw, last.outputs[0], x, gate), outer):
             continue
-        if not _is_close(_polynomial(rw, node.inputs[0], x, gate), inner):
+        if not is_close(polynomial(rw, node.inputs[0], x, gate), inner):
             continue
         if rw.rank(x) is None or rw.rank(x) != rw.rank(last.outputs[0]):
             return Declined("a constant may widen the result")
@@ -98,9 +98,9 @@ def _rebuild_gated(
 def rebuild_gelu(node: ir.Node, rw: Rewriter) -> Replacement:
     """x * (1 + Erf(x / sqrt(2))) / 2, or its form with Tanh -> Gelu(x)."""
     if rw.kind(node) == "Erf":
-        return _rebuild_gated(node, rw, {(1, 0): math.sqrt(0.5)}, _GELU, "Gelu")
-    cubic = {(1, 0): _TANH_FACTOR, (3, 0): _TANH_FACTOR * 0.044715}
-    return _rebuild_gated(node, rw, cubic, _GELU, "Gelu", approximate="tanh")
+        return _rebuild_gated(node, rw, {(1, 0): math.sqrt(0.5)}, GELU, "Gelu")
+    cubic = {(1, 0): TANH_FACTOR, (3, 0): TANH_FACTOR * 0.044715}
+    return _rebuild_gated(node, rw, cubic, GELU, "Gelu", approximate="tanh")
 
 
 def _is_relu6(rw: Rewriter, clip: ir.Node) -> bool:
@@ -117,7 +117,7 @@ def rebuild_hard_swish(node: ir.Node, rw: Rewriter) -> Replacement:
             _rebuild_gated(node, rw, shifted, {(1, 1): 1 / 6}, "HardSwish") if _is_relu6(rw, node) else None
         )
     line = {(1, 0): rw.attribute(node, "alpha", 0.2), (0, 0): rw.attribute(node, "beta", 0.5)}
-    if not _is_close(line, {(1, 0): 1 / 6, (0, 0): 0.5}):
+    if not is_close(line, {(1, 0): 1 / 6, (0, 0): 0.5}):
         return None
     return _rebuild_gated(node, rw, {(1, 0): 1.0}, {(1, 1): 1.0}, "HardSwish")
 
@@ -135,8 +135,8 @@ def rebuild_hard_sigmoid(node: ir.Node, rw: Rewriter) -> Replacement:
     last = rw.sole_reader(reader.outputs[0], "Div", "Mul") if is_gating else reader
     if last is None or rw.scalar(three) != 3:
         return None
-    if not _is_close(
-        _polynomial(rw, last.outputs[0], factor if is_gating else x, gate), {(is_gating, 1): 1 / 6}
+    if not is_close(
+        polynomial(rw, last.outputs[0], factor if is_gating else x, gate), {(is_gating, 1): 1 / 6}
     ):
         return None
     if refusal := _unavailable(rw, "HardSigmoid", x):
@@ -175,7 +175,7 @@ def _standardized(rw: Rewriter, root: ir.Node) -> tuple[ir.Node, ir.Value | None
     x, axes = difference.inputs[0], squares[1]
     if _mean_of(rw, difference.inputs[1]) != (x, axes) or rw.rank(last.outputs[0]) != rw.rank(x):
         return None
-    return (last, x, axes, epsilon) if _polynomial(rw, squares[0], centered, spread) == {(2, 0): 1} else None
+    return (last, x, axes, epsilon) if polynomial(rw, squares[0], centered, spread) == {(2, 0): 1} else None
 
 
 def _parameter(rw: Rewriter, node: ir.Node, kind: str, sizes: tuple) -> tuple[ir.Node, np.ndarray | None]:

@@ -143,4 +143,32 @@ def simplify_expand(node: ir.Node, rw: Rewriter) -> Replacement:
     return rw.op("Expand", x, shape=constant) if dims.is_static(tuple(constant)) else None
 
 
-RULES = [decide_range_comparison, drop_gather_in_order, broadcast_late, simplify_expand]
+@rule(root="GatherND")
+def drop_gather_nd_in_order(node: ir.Node, rw: Rewriter) -> Replacement:
+    """GatherND(mask, each element's own row and column) -> the mask, reshaped."""
+    data, indices = node.inputs
+    source, result, joined = rw.shape(data), rw.shape(node.outputs[0]), rw.producer(indices, "Concat")
+    if not source or not result or joined is None or rw.attribute(node, "batch_dims", 0):
+        return None
+    axes = [axis for axis, size in enumerate(result) if size != 1]
+    if tuple(result[axis] for axis in axes) != source or len(joined.inputs) != len(source):
+        return None
+    for axis, part in zip(axes, joined.inputs, strict=True):
+        expansion = rw.producer(before_reshaping(rw, part), "Expand")
+        if expansion is None or rw.shape(part) != (*result, 1) or rw.shape(expansion.outputs[0]) != result:
+            return None
+        numbers = rw.producer(before_reshaping(rw, expansion.inputs[0]), "Range")
+        if numbers is None or [rw.scalar(value) for value in numbers.inputs[::2]] != [0, 1]:
+            return None
+        if rw.shape(expansion.inputs[0]) != tuple(n if a == axis else 1 for a, n in enumerate(result)):
+            return None
+    return reshape_to(rw, data, result) if rw.shape(indices) == (*result, len(source)) else None
+
+
+RULES = [
+    decide_range_comparison,
+    drop_gather_in_order,
+    drop_gather_nd_in_order,
+    broadcast_late,
+    simplify_expand,
+]

@@ -22,6 +22,7 @@ from graphfit.targets.contract import EngineTarget
 _log = logging.getLogger("graphfit")
 _LEAST_CUT_SHARE = 0.005  # Of the whole time. Noise must not make a boundary look free.
 _HOPELESS = 1.15  # A recipe that is this much slower on one target than on another is not studied there.
+_UNHURRIED_SECONDS = 8  # But a model that is this quick to study gets every recipe on every target.
 _MAX_CULPRITS = 3
 _HARMLESS = 0.03  # Below this error, an engine is not suspected of a fault.
 
@@ -225,7 +226,8 @@ class Meter:
                 placement = self._all_in(lead, recipe)
                 placement = self._without_culprits(placement, clock) if placement.recipes else placement
                 whole = self._whole_seconds([placement])[0] if placement.recipes else None
-                if whole is None or whole > _HOPELESS * best.setdefault(recipe, whole):
+                is_behind = whole is not None and whole > _HOPELESS * best.setdefault(recipe, whole)
+                if whole is None or (is_behind and clock.elapsed > _UNHURRIED_SECONDS):
                     hopeless.add((lead, recipe == STATIC))
                     continue
                 siblings = [alternative for alternative in wholes if alternative.target == lead.target]

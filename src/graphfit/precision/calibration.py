@@ -31,7 +31,7 @@ class Calibration:
 def calibrate(
     model: ir.Model, sites: Sequence[Site], feeds: Sequence[Feed], with_outputs: bool, seed: int, clock: Clock
 ) -> Calibration:
-    """Stream `feeds` until they or `clock` run out. `with_outputs` adds the ranges of convolutions' outputs."""
+    """Stream `feeds` until they or `clock` run out. `with_outputs` adds convolutions' output ranges."""
     layers = [layer for site in sites for layer in site.layers]
     ranges = {(layer.input, layer.channel_axis): Ranges(layer.channels) for layer in layers}
     for layer in layers:

@@ -99,7 +99,7 @@ class Probe:
         clock: Clock,
         observer: Callable[[int, np.ndarray], None],
     ) -> np.ndarray:
-        """For each site, the squared error at the outputs for each unit of its local error. `observer` sees each tensor."""
+        """Each site's squared error at the outputs, per unit of local error. `observer` sees each tensor."""
         count = len(self._sites)
         effects, errors = np.zeros((len(feeds), count)), np.zeros(count)
         for done, feed in enumerate(feeds):

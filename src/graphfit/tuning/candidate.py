@@ -81,7 +81,7 @@ class Candidate:
 @dataclasses.dataclass
 class Trial:
     candidate: Candidate
-    # Measured in turns with the incumbent of the time, and scaled by that one's figure. So all trials compare.
+    # Measured in turns with the incumbent and scaled by that one's figure, so that all trials compare.
     seconds: float | None = None
     interval: tuple[float, float] = (0, 0)
     size: int = 0

@@ -20,7 +20,11 @@ def final_race(search: Search) -> dict[Candidate, Timing]:
     with contextlib.suppress(EngineError, OutOfTime):
         timings = referee.timings(trials, effort=2)
         for trial, timing in sorted(zip(trials, timings, strict=True), key=lambda pair: pair[1].seconds):
-            if timing.beats(timings[0]) and trial.size <= referee.max_bytes and referee.verify(trial):
+            if (
+                timing.speedup_over(timings[0]) > 1
+                and trial.size <= referee.max_bytes
+                and referee.verify(trial)
+            ):
                 referee.incumbent = trial
                 break
         return {trial.candidate: timing for trial, timing in zip(trials, timings, strict=True)}
@@ -93,12 +97,13 @@ def summarize(search: Search, timings: dict[Candidate, Timing], size: int, secon
     if any(trial is best for trial in search.baselines):
         notes.insert(
             0,
-            f"Nothing beat the best single engine, so the plan runs the model as it is on {runs[0].alternative}.",
+            f"Nothing beat the best single engine: the plan is the model as it is, on {runs[0].alternative}.",
         )
     if rule := best.candidate.referring:
         notes.append(
-            f"A call whose {rule.output!r} has a row with a norm below {rule.min_norm:.4g} is a close call, and is "
-            f"run again exactly. That was {rule.share:.0%} of the samples. The time is the mean over both kinds."
+            f"A call whose {rule.output!r} has a row with a norm below {rule.min_norm:.4g} is a close call, "
+            f"and is run again exactly. That was {rule.share:.0%} of the samples. "
+            "The time is the mean over both kinds."
         )
     curve = search.mixer.estimated_curve() if search.mixer and request.is_lossy else []
     assert best.confirmed is not None

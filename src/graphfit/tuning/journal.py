@@ -1,4 +1,4 @@
-"""What earlier searches measured of the same model and samples here, so that another budget is answered fast."""
+"""What earlier searches measured of the same model and samples, so that another budget is answered fast."""
 
 import functools
 import hashlib
@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-import graphfit
 from graphfit.measure.cache import Cache, default_folder
 from graphfit.plan.machine import this_machine
 from graphfit.tuning.request import Request
@@ -25,7 +24,7 @@ class Entry(msgspec.Struct):
 
 @functools.cache
 def _own_code() -> str:
-    sources = sorted(Path(graphfit.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -38,15 +38,17 @@ def _only(costs: Costs, alternative: Alternative) -> Costs:
 
 
 class Mixer:
-    """`base` gives all but the placement. `added_seconds` is what it takes beyond the costs."""
+    """`base` gives all but the placement. `added_seconds` and `slowdown` are what it does to the costs."""
 
-    def __init__(self, referee: Referee, base: Candidate, costs: Costs, added_seconds: float = 0) -> None:
+    def __init__(
+        self, referee: Referee, base: Candidate, costs: Costs, added_seconds: float = 0, slowdown: float = 1
+    ) -> None:
         self._referee, self._base, self._added_seconds = referee, base, added_seconds
         alternatives = sorted({option.alternative for option in costs.pieces})
         self._families = [*(_Family(_only(costs, each)) for each in alternatives), _Family(costs)]
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
         # What the latest trial showed holds for the families that have had none.
-        self._allowance, self._slowdown = 0.9 * min(referee.judge.limits), 1.0
+        self._allowance, self._slowdown = 0.9 * min(referee.judge.limits), slowdown
         # One minus a cosine grows with the square of a small error.
         self._power = 2 if referee.judge.distance is error.cosine else 1
         if self._power == 2:
@@ -80,7 +82,7 @@ class Mixer:
             step = min(4.0, (_AIM / max(trial.load, 1e-9)) ** (1 / self._power))
             family.allowance = self._allowance = estimate * step
             if trial.load > 1:
-                # After a miss on samples that the search does not see, creeping back up would be fitting to them.
+                # After a miss on the confirming samples, creeping back up would be fitting to them.
                 family.too_much = estimate * (min(step, 0.9) if trial.confirmed else 0.95)
         if trial.size > self._referee.max_bytes:
             self._max_size = (

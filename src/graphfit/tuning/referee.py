@@ -26,7 +26,7 @@ class Referee:
     def __init__(self, lab: Lab, judge: Judge, parts: Parts, feeds: Sequence[Feed], max_bytes: float) -> None:
         self.lab, self.judge, self.parts, self.feeds, self.max_bytes = lab, judge, parts, feeds, max_bytes
         self.callers = 1
-        self.timing_seconds = 0.25  # For each candidate in a race.
+        self.timing_seconds = 0.0  # For each candidate in a race, beyond the least number of rounds.
         self.groups: Sequence[Sequence[int]] = ()  # Kinds of call. The budget holds for each.
         self.trials: dict[Candidate, Trial] = {}
         self.incumbent: Trial | None = None

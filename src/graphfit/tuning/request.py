@@ -31,6 +31,7 @@ from graphfit.tuning.rows import ignoring_masked
 from graphfit.tuning.traffic import Traffic
 
 DEFAULT_TIME_LIMIT = 180.0
+REPORT_BYTES = 50_000  # Room for plan.json and report.html.
 OBJECTIVES = ("latency", "throughput")
 
 
@@ -96,7 +97,7 @@ class Request:
         max_error, metric = _wanted_budget(options)
         self.options, self.is_lossy = options, max_error is not None
         self.threads = min(int(options.threads or cpu.usable_threads()), cpu.usable_threads())
-        self.max_bytes = (options.max_size or math.inf) * 1e6
+        self.max_bytes = (options.max_size or math.inf) * 1e6 - REPORT_BYTES  # For model files.
         self.targets = _engine_targets(options.targets)
         devices = [target.device for target in self.targets]
         self.toggles = resolve_toggles(
@@ -108,9 +109,7 @@ class Request:
             )
         self.notes: list[str] = []
         if (options.threads or 0) > self.threads:
-            self.notes.append(
-                f"This process may use {self.threads} threads, not the {options.threads} asked for."
-            )
+            self.notes.append(f"This process may use only {self.threads} threads.")
 
         self.name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
         self.model = read_model(source)

@@ -24,7 +24,7 @@ def _guarded(route: Route, **conditions: object) -> Route:
 
 
 class Router:
-    """`routes()` is right at any time. `improve()` measures, and puts faster routes ahead of the exact one."""
+    """`routes()` is right at any time. `improve()` measures, and adds faster routes for other feeds."""
 
     def __init__(self, search: Search) -> None:
         self._search, self._referee, self._request = search, search.referee, search.request
@@ -47,14 +47,14 @@ class Router:
             self._spare_single_rows(unusual)
 
     def _on_default_target(self) -> Candidate:
-        """The incumbent's graph in float32. It shares a file with the plan's other exact or bfloat16 stages."""
+        """The incumbent's graph in float32, which can share a file with the plan's other float stages."""
         best = self._referee.best.candidate
         builder = (best.referring.to if best.referring else best).builder
         settings = Settings(self._request.threads, self._referee.callers)
         return Candidate(builder, builder.layout.everywhere(LAST_RESORT), settings)
 
     def _unusual_samples(self) -> list[int]:
-        """Those of another shape than was asked for, and new ones made of rows that the search did not see."""
+        """Those of another shape than was asked for, and new ones made of the confirming samples' rows."""
         request, parts = self._request, self._referee.parts
         made = self._search.shaping.unseen_shapes(parts.confirmation or parts.search)
         self._search.lab.samples = request.samples.extended(made)

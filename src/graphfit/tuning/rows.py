@@ -16,10 +16,8 @@ from graphfit.graph.facts import Facts
 from graphfit.graph.rows import Padding, RowProof, prove_rows, required_inputs
 from graphfit.measure.error import ROUNDING, sample_errors
 from graphfit.passes import masks
-from graphfit.passes.reshapes import before_reshaping, reshape_to
 from graphfit.pipeline import run_hooks
 from graphfit.plan.rows import Rows, by_rows, needed_lengths
-from graphfit.rewrite import Replacement, Rewriter, rule
 
 Ignore = Callable[[Feed, list[Any]], list[Any]]
 
@@ -34,31 +32,9 @@ _MAX_GROUP_TOKENS = 2048
 _MAX_LENGTHS = 128
 
 
-@rule(root="GatherND")
-def drop_gather_nd_in_order(node: ir.Node, rw: Rewriter) -> Replacement:
-    """GatherND(mask, each element's own row and column) -> the mask, reshaped."""
-    data, indices = node.inputs
-    source, result, joined = rw.shape(data), rw.shape(node.outputs[0]), rw.producer(indices, "Concat")
-    if not source or not result or joined is None or rw.attribute(node, "batch_dims", 0):
-        return None
-    axes = [axis for axis, size in enumerate(result) if size != 1]
-    if tuple(result[axis] for axis in axes) != source or len(joined.inputs) != len(source):
-        return None
-    for axis, part in zip(axes, joined.inputs, strict=True):
-        expansion = rw.producer(before_reshaping(rw, part), "Expand")
-        if expansion is None or rw.shape(part) != (*result, 1) or rw.shape(expansion.outputs[0]) != result:
-            return None
-        numbers = rw.producer(before_reshaping(rw, expansion.inputs[0]), "Range")
-        if numbers is None or [rw.scalar(value) for value in numbers.inputs[::2]] != [0, 1]:
-            return None
-        if rw.shape(expansion.inputs[0]) != tuple(n if a == axis else 1 for a, n in enumerate(result)):
-            return None
-    return reshape_to(rw, data, result) if rw.shape(indices) == (*result, len(source)) else None
-
-
 def proof_of(model: ir.Model, mask: str | None) -> RowProof:
     """Exporters pick each row's mask by the row's number. The mask rules turn that into a plain reshape."""
-    tidied = run_hooks(model, [*masks.RULES, drop_gather_nd_in_order])
+    tidied = run_hooks(model, masks.RULES)
     return prove_rows(tidied, dialect_of(tidied), mask)
 
 

@@ -18,7 +18,7 @@ from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
 from graphfit.passes.forms import FORMS, Form
 from graphfit.pipeline import optimize
-from graphfit.placement.alternatives import Alternative, Link
+from graphfit.placement.alternatives import Alternative, Costs, Link
 from graphfit.placement.layout import LAST_RESORT, Layout
 from graphfit.placement.merge import Builder, Settings, rewritten
 from graphfit.plan.schema import Route, Stage
@@ -33,8 +33,11 @@ from graphfit.tuning.shaping import Shaping
 from graphfit.tuning.traffic import Parts
 
 _log = logging.getLogger("graphfit")
+TIMING_SECONDS = 0.25  # For each candidate in a race.
 _MAX_TIMING_FEEDS = 16
 _SMALL_SECONDS_PER_NODE = 20e-6  # Above this, what a change of sizes costs each node is lost in its work.
+_WORTH_A_MIX = 0.95
+_TIE = 1.05
 _CONTENDER = 1.3  # An alternative that is this much slower than the fastest is not tried in other shapes.
 
 
@@ -95,7 +98,7 @@ class Search:
         )
         referee.groups = groups if len(groups) > 1 else ()
         referee.callers = request.threads if request.options.objective == "throughput" else 1
-        referee.timing_seconds = min(0.25, limit / 200)
+        referee.timing_seconds = min(TIMING_SECONDS, limit / 200)
         return referee
 
     def _wholes(self, name: str, model: ir.Model) -> list[Candidate]:
@@ -122,13 +125,15 @@ class Search:
         self._baselines()
         ground = self._shaped(self._optimized())
         self._mix(self._reformed(ground))
-        self._finishing_touches()
+        self._engine_settings()
 
     def _baselines(self) -> None:
         """The model as it is, on each engine. The first incumbent is owed, whatever the time limit."""
         referee = self.referee
         first, *others = self._wholes(ORIGINAL, self._frozen)
         self.baselines = referee.contest([first])
+        while referee.incumbent is None and others:
+            self.baselines += referee.contest([others.pop(0)])
         if referee.incumbent is None:
             unoptimized = tuple((LAST_RESORT.target, *item) for item in ort.UNOPTIMIZED.items())
             everywhere = dataclasses.replace(first, placement=first.builder.layout.everywhere(LAST_RESORT))
@@ -165,12 +170,13 @@ class Search:
         request.notes.append("The optimized graph gave other results, so the plan keeps the original graph.")
         return self.baselines
 
-    def _prefer(self, ground: Candidate, rivals: Sequence[Candidate]) -> Candidate:
+    def _prefer(self, ground: Candidate, rivals: Sequence[Candidate], or_equal: bool = False) -> Candidate:
         """The fastest as the ground for int8, unless it costs accuracy. Any may become the incumbent."""
         referee = self.referee
         [standing] = referee.race([ground])
         for trial in sorted(referee.contest(rivals), key=Trial.rank):
-            if trial is referee.best or referee.is_faster(trial, standing):
+            is_close = or_equal and trial.rank() < _TIE * standing.rank()
+            if is_close or trial is referee.best or referee.is_faster(trial, standing):
                 referee.measure_error(standing)
                 referee.measure_error(trial)
                 if trial.failure is None and trial.load <= max(1, 3 * standing.load):
@@ -200,7 +206,9 @@ class Search:
         is_small = fastest.rank() < _SMALL_SECONDS_PER_NODE * len(ground.builder.layout.nodes)
         if is_small and self.request.traffic.has_single_rows and not self.request.options.single_stage:
             rivals += [each.with_settings(lengths=shaping.lengths) for each in static if shaping.lengths]
-        return self._prefer(ground, rivals)
+        # Int8 gains more from sizes that are all fixed than floats do, so a tie is reason enough.
+        all_fixed = all(None not in sizes for _, sizes in shaping.fixed_sizes())
+        return self._prefer(ground, rivals, or_equal=all_fixed)
 
     def _forms(self, after_int8: bool) -> list[Form]:
         is_on = self._toggles.is_on("implementation_selector")
@@ -236,10 +244,12 @@ class Search:
             return
         self.mixer = Mixer(referee, ground, costs)
         self.mixer.run(self._clock.share(0.7))
+        self._finishing_forms(ground, costs)
         if request.is_lossy and not request.options.single_stage:
             for rule, seconds in referrals(referee, ground):
                 referring = dataclasses.replace(ground, referring=rule)
                 Mixer(referee, referring, costs, seconds).run(self._clock.share(0.5))
+            self._finishing_forms(ground, costs)
 
     def on_other_threads(self, candidate: Candidate) -> list[Candidate]:
         """Small calls can be faster on fewer threads."""
@@ -249,12 +259,25 @@ class Search:
             candidate.with_settings(threads=count) for count in counts if candidate.settings.concurrency == 1
         ]
 
-    def _finishing_touches(self) -> None:
+    def _finishing_forms(self, ground: Candidate, costs: Costs) -> None:
+        """Try each on the incumbent. One that is much faster but too lossy gets a mix of its own."""
         referee = self.referee
         for form in self._forms(after_int8=True):
             best = referee.best.candidate
-            if best.builder.is_changed_by(form, best.placement, best.settings):
-                referee.contest([best.with_settings(forms=(*best.settings.forms, form.name))])
+            forms = (*best.settings.forms, form.name)
+            if form.name in best.settings.forms or not best.builder.is_changed_by(
+                form, best.placement, best.settings
+            ):
+                continue
+            [trial] = referee.contest([best.with_settings(forms=forms)])
+            share = trial.rank() / referee.best.rank()
+            if form.lossy and share < _WORTH_A_MIX and not best.referring:
+                Mixer(referee, ground.with_settings(forms=forms), costs, slowdown=share).run(
+                    self._clock.share(0.4)
+                )
+
+    def _engine_settings(self) -> None:
+        referee = self.referee
         referee.contest(self.on_other_threads(referee.best.candidate))
         for target in self.request.targets:
             if any(each.target == target.name for each in referee.best.candidate.placement.pieces):

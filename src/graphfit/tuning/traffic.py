@@ -73,8 +73,8 @@ class Traffic:
         indices = list(self.shapes)
         if len(indices) < MIN_SAMPLES:
             raise InputError(
-                f"An error budget needs at least {MIN_SAMPLES} distinct samples, and there are {len(indices)}. "
-                "Give more (100 or so work well), or leave out --max-error for an exact plan."
+                f"An error budget needs at least {MIN_SAMPLES} distinct samples, and there are "
+                f"{len(indices)}. Give more (100 or so work well), or leave out --max-error."
             )
         parts, rng = Parts([], [], []), np.random.default_rng(seed)
         turns = itertools.cycle([parts.calibration, parts.search, parts.calibration, parts.confirmation])

@@ -26,14 +26,13 @@ from graphfit.report.page import render_page
 from graphfit.report.summary import Summary, headline
 from graphfit.tuning.candidate import Candidate
 from graphfit.tuning.findings import final_race, summarize
-from graphfit.tuning.request import Options, Request
+from graphfit.tuning.request import REPORT_BYTES, Options, Request
 from graphfit.tuning.routing import Router
 from graphfit.tuning.search import Search
 
 _log = logging.getLogger("graphfit")
 # Shares of the time limit by which the search, and then the last measurements, must end.
 _SEARCH_SHARE, _MEASURING_SHARE = 0.82, 0.94
-_REPORT_BYTES = 50_000  # Room for plan.json and report.html.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +46,7 @@ class TunedPlan(Plan):
 
 
 def tune(model: ModelSource, **options: Any) -> TunedPlan:
-    """The fastest way found to run `model` here whose outputs keep the budget. See `Options` for the keywords.
+    """The fastest way found to run `model` here within the budget. `Options` lists the keywords.
 
     Without `max_error` or `min_cosine` the plan is exact. Ctrl-C ends the search with the best plan so far.
     """
@@ -94,20 +93,18 @@ def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Rou
     """The tuned routes, and the exact fall-back. What only adds safety or breadth goes first."""
     routes = list(router.routes())
     fallback = [] if router.is_exact else [router.exact_route()]
-    room = search.request.max_bytes
-    if size_of(folder, routes + fallback) + _REPORT_BYTES <= room:
+    request = search.request
+    if size_of(folder, routes + fallback) <= request.max_bytes:
         return routes, fallback
-    while len(routes) > 1 and size_of(folder, routes) + _REPORT_BYTES > room:
+    while len(routes) > 1 and size_of(folder, routes) > request.max_bytes:
         routes.pop()
-    if size_of(folder, routes) + _REPORT_BYTES > room:
-        way_out = (
-            "a larger --max-error" if search.request.is_lossy else "--samples and --max-error to allow int8"
-        )
+    if (size := size_of(folder, routes)) > request.max_bytes:
+        way_out = "a larger --max-error" if request.is_lossy else "--samples and --max-error to allow int8"
         raise InputError(
-            f"No plan fits into {room / 1e6:g} MB: the smallest within the error budget takes "
-            f"{(size_of(folder, routes) + _REPORT_BYTES) / 1e6:.2f} MB. Give a larger --max-size, or {way_out}."
+            f"No plan fits into {request.options.max_size:g} MB: the smallest found within the error budget "
+            f"takes {(size + REPORT_BYTES) / 1e6:.2f} MB. Give a larger --max-size, or {way_out}."
         )
-    search.request.notes.append(
+    request.notes.append(
         "To meet --max-size, the plan has no exact fall-back. It refuses what it was not verified for."
     )
     return routes, []

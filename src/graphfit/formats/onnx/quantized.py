@@ -72,7 +72,7 @@ class _Writer:
         return np.array(128 if grid.signed else 0, np.uint8)
 
     def _input(self, quantized: QuantizedLayer) -> ir.Value:
-        """The layer's input in units of its grid. Engines fuse this form, but refuse a per-channel Quantize."""
+        """The input in units of its grid. Engines fuse this form, but refuse a per-channel Quantize."""
         layer, grid = quantized.layer, quantized.form.grid
         key = layer.input, grid.key()
         if key not in self._on_grid:

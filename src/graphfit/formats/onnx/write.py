@@ -108,10 +108,19 @@ def _inline_chunks(proto: onnx.ModelProto, large: dict[str, ir.TensorProtocol]) 
             wire.TENSOR_RAW_DATA, tensor.nbytes
         )
         graph += [wire.header(wire.GRAPH_INITIALIZER, len(head) + tensor.nbytes) + head, tensor]
-    rest = onnx.ModelProto(
-        **{field.name: value for field, value in proto.ListFields() if field.name != "graph"}
+    # In the order of their numbers: OpenVINO refuses a file whose first few fields repeat, as opsets do.
+    before = onnx.ModelProto(
+        **{f.name: value for f, value in proto.ListFields() if f.number < wire.MODEL_GRAPH}
     )
-    return [rest.SerializeToString(), wire.header(wire.MODEL_GRAPH, _size(graph)), *graph]
+    after = onnx.ModelProto(
+        **{f.name: value for f, value in proto.ListFields() if f.number > wire.MODEL_GRAPH}
+    )
+    return [
+        before.SerializeToString(),
+        wire.header(wire.MODEL_GRAPH, _size(graph)),
+        *graph,
+        after.SerializeToString(),
+    ]
 
 
 def _write_external(name: str, tensor: ir.TensorProtocol, data: IO[bytes], location: str) -> onnx.TensorProto:

@@ -6,7 +6,7 @@ No form is applied on trust. `tune` tries each, and keeps it where it measures f
 import dataclasses
 from collections.abc import Sequence
 
-from graphfit.passes.forms import attention, channels_last, pooling, upsampling
+from graphfit.passes.forms import attention, channels_last, pooling, residuals, upsampling
 from graphfit.passes.registry import Pass
 from graphfit.rewrite.rule import Step
 
@@ -32,6 +32,13 @@ FORMS: list[Form] = [
         "int8-scores",
         "Attention multiplies queries by keys in int8, with steps found at run time",
         [attention.multiply_scores_in_int8],
+        lossy=True,
+        after_int8=True,
+    ),
+    Form(
+        "carried-residuals",
+        "A residual reads the int8 form of its tensor, so that whole blocks stay in int8",
+        [residuals.carry_residual],
         lossy=True,
         after_int8=True,
     ),

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from graphfit.graph import dims
-from graphfit.passes.fusions import _GELU, _TANH_FACTOR, _is_close, _polynomial, _uses_of_gate
+from graphfit.passes.fusions import GELU, TANH_FACTOR, is_close, polynomial, uses_of_gate
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 # They fall and then rise, so over any set they are greatest at its least or its greatest member.
@@ -13,7 +13,7 @@ _VALLEYS = ("Gelu", "HardSwish", "Mish")
 _ENDS = ("ReduceMin", "ReduceMax")
 _GELU_GATES = {
     "Erf": {(1, 0): math.sqrt(0.5)},
-    "Tanh": {(1, 0): _TANH_FACTOR, (3, 0): _TANH_FACTOR * 0.044715},
+    "Tanh": {(1, 0): TANH_FACTOR, (3, 0): TANH_FACTOR * 0.044715},
 }
 
 
@@ -22,9 +22,9 @@ def _valley_at(rw: Rewriter, node: ir.Node) -> tuple[ir.Value, ir.Value] | None:
     argument, gate = node.inputs[0], node.outputs[0]
     if argument is not None and rw.kind(node) in _VALLEYS:
         return argument, gate
-    for last, x in _uses_of_gate(rw, gate):
-        if _is_close(_polynomial(rw, last.outputs[0], x, gate), _GELU) and _is_close(
-            _polynomial(rw, argument, x, gate), _GELU_GATES[rw.kind(node)]
+    for last, x in uses_of_gate(rw, gate):
+        if is_close(polynomial(rw, last.outputs[0], x, gate), GELU) and is_close(
+            polynomial(rw, argument, x, gate), _GELU_GATES[rw.kind(node)]
         ):
             return x, last.outputs[0]
     return None

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from graphfit.graph.layers import Layer, Site
+from graphfit.precision import grids, statistics
+from graphfit.precision.rounding import quantize_layer
+from graphfit.precision.sensitivity import steady_mean
+from graphfit.precision.statistics import Moments, Ranges
+from tests.models import weights
+
+WIDTH = 96
+
+
+def correlated(count, seed):
+    """Channels of very unlike sizes, off centre, that share a few causes."""
+    rng = np.random.default_rng(seed)
+    mixed = rng.normal(size=(count, 8)) @ weights(8, WIDTH) + 0.1 * rng.normal(size=(count, WIDTH))
+    return ((mixed + 1) * np.geomspace(0.1, 30, WIDTH)).astype(np.float32)
+
+
+def calibrated(matrix):
+    layer = Layer("n", "x", "y", matrix[None, :, :, None], weights(len(matrix)), channel_axis=-1)
+    ranges, moments = Ranges(WIDTH), Moments(layer, 32)
+    for seed in range(32):
+        ranges.add(x := correlated(64, seed), -1)
+        moments.add(x, np.random.default_rng(0))
+    return layer, moments, grids.static_grid(ranges, layer.channel_gain, shifted=True, headroom=1)
+
+
+@pytest.mark.parametrize("block", [40, 1536])
+@pytest.mark.parametrize("bits", [7, 8])
+def test_feedback_beats_rounding_to_nearest_on_fresh_data(bits, block, monkeypatch):
+    monkeypatch.setattr(statistics, "MAX_BLOCK", block)
+    matrix = weights(32, WIDTH)
+    layer, moments, grid = calibrated(matrix)
+    form, estimate = quantize_layer(layer, moments, grid, bits)
+    x, scale = correlated(2000, 99), form.scale[:, None]
+    exact = x @ matrix.T + layer.bias
+    ours = (x / grid.step + grid.shift) @ (form.weights[0, :, :, 0] * scale).T + form.bias
+    nearest = x / grid.step @ (np.rint(matrix * grid.step / scale) * scale).T + layer.bias
+    error = np.square(ours - exact).sum(axis=1).mean()
+    assert np.abs(form.weights).max() <= 2 ** (bits - 1) - 1
+    assert error < 0.4 * np.square(nearest - exact).sum(axis=1).mean()
+    assert 0.5 < estimate / error < 3
+
+
+def test_a_dead_output_channel_keeps_its_bias():
+    matrix = weights(4, WIDTH)
+    matrix[0] = 0
+    layer, moments, grid = calibrated(matrix)
+    form, _ = quantize_layer(layer, moments, grid, 8)
+    assert form.bias[0] == layer.bias[0]
+    assert np.abs(form.bias / form.scale).max() < 2**31
+
+
+def test_steps_for_each_channel_beat_one_for_the_tensor():
+    layer, _, grid = calibrated(weights(32, WIDTH))
+    x = correlated(500, 99)
+    noise = grids.rounding_noise(Site((layer,)), x, grid)
+    assert np.linalg.norm(noise) < 0.5 * (np.ptp(x) / 255 / np.sqrt(12)) * np.sqrt(x.size)
+
+
+def test_zero_is_exact_on_every_grid_and_padding_gets_no_shift():
+    layer, _, shifted = calibrated(weights(32, WIDTH))
+    ranges = Ranges(WIDTH)
+    ranges.add(correlated(64, 0), -1)
+    unshifted = grids.static_grid(ranges, layer.channel_gain, shifted=False, headroom=1)
+    assert not unshifted.shift.any()
+    for grid in (shifted, unshifted, grids.for_convolution(shifted)):
+        assert not grids.rounding_noise(Site((layer,)), np.zeros((1, WIDTH), np.float32), grid).any()
+
+
+def test_a_channel_that_was_silent_in_calibration_still_has_a_range():
+    ranges = Ranges(3)
+    for _ in range(4):
+        ranges.add(np.array([[0.0, 1.0, 2.0]]), -1)
+    grid = grids.static_grid(ranges, np.ones(3), shifted=True, headroom=1)
+    assert not grid.signed
+    assert grid.step[0] * 255 > 0.1
+
+
+def test_one_wild_sample_does_not_decide_the_ranking():
+    squared_errors = np.array([[1.0, 2.0]] * 15 + [[1000.0, 0.0]])
+    steady = steady_mean(squared_errors)
+    assert steady[1] > steady[0]
+    assert steady.sum() == pytest.approx(squared_errors.mean(axis=0).sum())
