@@ -140,4 +140,4 @@ def error_bound(errors: Any, distance: Distance = relative_l2) -> float:
         return float((mean + spread + 1 / count).max())
     relative = spread / np.maximum(mean, 1e-300)
     # Samples that miss the tail understate the variance along with the mean. The second term allows for that.
-    return float(np.sqrt(mean * np.exp(relative + relative**2 / 2)).max())
+    return float(np.sqrt(mean * np.exp(relative + relative**2)).max())
