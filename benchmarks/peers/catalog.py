@@ -44,11 +44,12 @@ def load_openvino(path: Path, threads: int, *, precision: str, group_size: int =
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": group_size,
     }
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
-    ports = [(port.any_name, port) for port in request.model_inputs]
+    # A port also takes the names of no-op nodes that follow it.
+    ports = {name: port for port in request.model_inputs for name in port.names}
 
     def run(feed: Feed) -> Outputs:
-        for name, port in ports:
-            request.set_tensor(port, openvino.Tensor(feed[name], shared_memory=True))
+        for name, array in feed.items():
+            request.set_tensor(ports[name], openvino.Tensor(array, shared_memory=True))
         return request.infer(share_outputs=True).to_tuple()
 
     return run
