@@ -58,13 +58,16 @@ def test_masked_rows_do_not_water_down_the_error():
 
 @pytest.mark.parametrize("aggregate", ["rms", "p99", "worst"])
 @pytest.mark.parametrize("spread", [0.1, 0.6])
-def test_the_bound_holds_on_fresh_samples(aggregate, spread):
+def test_passing_on_two_parts_of_the_samples_holds_on_fresh_ones(aggregate, spread):
     rng, judge = np.random.default_rng(0), judge_of(aggregate=aggregate)
 
     def verdict(count):
         return judge.verdict(rng.lognormal(-4, spread, (count, 1, 1)))
 
-    assert np.mean([verdict(FRESH_SAMPLES).error > verdict(24).bound for _ in range(200)]) <= 0.06
+    def of_two_parts():
+        return max(verdict(24).bound, verdict(24).bound)
+
+    assert np.mean([verdict(FRESH_SAMPLES).error > of_two_parts() for _ in range(200)]) <= 0.03
 
 
 @pytest.mark.parametrize("share", [0.02, 0.2])

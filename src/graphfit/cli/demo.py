@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import random
 import re
 from collections.abc import Iterator
@@ -49,13 +50,13 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Download a sentence embedding model, and tune it to a cosine of 0.999."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     try:
         import huggingface_hub
         import tokenizers
     except ImportError as error:
         raise InputError(f"The demo needs {error.name}. Install graphfit with its `demo` extra.") from error
     logging.getLogger("graphfit").info("Fetching %s", REPOSITORY)
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         model, words = (
             huggingface_hub.hf_hub_download(REPOSITORY, f) for f in ("onnx/model.onnx", "tokenizer.json")

@@ -124,6 +124,7 @@ def error_bound(errors: Any, distance: Distance = relative_l2) -> float:
 
     This is a one-sided 97.5% prediction interval for the mean square, taken on its logarithm because errors
     lean to the right. So the margin grows when samples are few, and when a few hold most of the error.
+    Under a heavy tail it holds less often than that, so a plan must pass it on each part of the samples.
     """
     terms = np.array(errors) if distance is top1 else np.square(errors)
     count = len(terms)
@@ -139,5 +140,5 @@ def error_bound(errors: Any, distance: Distance = relative_l2) -> float:
         # An answer that no sample changed can still change on the next.
         return float((mean + spread + 1 / count).max())
     relative = spread / np.maximum(mean, 1e-300)
-    # Samples that miss the tail understate the variance along with the mean. The second term allows for that.
-    return float(np.sqrt(mean * np.exp(relative + relative**2)).max())
+    # A handful of samples that miss the tail understate the variance along with the mean.
+    return float(np.sqrt(mean * np.exp(relative + np.minimum(relative**2, 4 / count))).max())

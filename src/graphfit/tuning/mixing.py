@@ -15,6 +15,8 @@ from graphfit.tuning.referee import Referee
 _log = logging.getLogger("graphfit")
 _MAX_TRIALS = 10  # Each further one is another chance for a lucky candidate to slip through.
 _WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
+_BOUNDARY_DOUBT = 1.04
+_FAR_OFF = 3
 _AIM = 0.97  # Of the budget.
 _CURVE_BUDGETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
@@ -47,7 +49,7 @@ class Mixer:
         alternatives = sorted({option.alternative for option in costs.pieces})
         self._families = [*(_Family(_only(costs, each)) for each in alternatives), _Family(costs)]
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
-        # What the latest trial showed holds for the families that have had none.
+        # What the latest trial showed of errors holds for the families that have had none.
         self._allowance, self._slowdown = 0.9 * min(referee.judge.limits), slowdown
         # One minus a cosine grows with the square of a small error.
         self._power = 2 if referee.judge.distance is error.cosine else 1
@@ -68,19 +70,23 @@ class Mixer:
             or (self._base.referring and solution.placement.is_exact)
         ):
             return None
-        # Where estimates are equal, a family of one alternative goes first: its trial teaches more.
         seconds = (solution.cost.seconds + self._added_seconds) * (family.slowdown or self._slowdown)
-        return seconds * (1.01 if family is self._families[-1] else 1), family, solution
+        # Boundaries are the least certain costs, so a single stage goes first where estimates are close.
+        is_untried_mix = family.slowdown is None and len(set(solution.placement.pieces)) > 1
+        return seconds * (_BOUNDARY_DOUBT if is_untried_mix else 1), family, solution
 
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
         estimate = math.sqrt(solution.cost.squared_error)
         if trial.seconds:
-            family.slowdown = self._slowdown = trial.seconds / (solution.cost.seconds + self._added_seconds)
+            family.slowdown = trial.seconds / (solution.cost.seconds + self._added_seconds)
         if trial.failure or math.isinf(trial.load):
             family.too_much = estimate / 2
         elif estimate > 0:
             step = min(4.0, (_AIM / max(trial.load, 1e-9)) ** (1 / self._power))
             family.allowance = self._allowance = estimate * step
+            if trial.load > _FAR_OFF:
+                # One wild sample, or one bad layer. The other families start no lower than a near miss would.
+                self._allowance = estimate / _FAR_OFF
             if trial.load > 1:
                 # After a miss on the confirming samples, creeping back up would be fitting to them.
                 family.too_much = estimate * (min(step, 0.9) if trial.confirmed else 0.95)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -45,7 +46,7 @@ class Options:
     min_cosine: float | None = None
     aggregate: str = "rms"
     mask: str | None = None
-    pool: str | None = None
+    pool: Literal["mean", "cls"] | None = None
     normalize: bool = False
     targets: TargetNames | None = None
     threads: int | None = None
@@ -115,7 +116,7 @@ class Request:
         self.model = read_model(source)
         if random := random_outputs(self.model):
             raise InputError(
-                f"The output {min(map(str, random))!r} depends on random numbers, so no plan's results can be "
+                f"The output {min(map(str, random))!r} depends on random numbers, so no plan can be "
                 "checked against it. Make the noise an input of the model, or use `graphfit optimize`."
             )
         add_pooling(self.model, options.pool, options.normalize, options.mask)

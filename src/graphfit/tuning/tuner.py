@@ -21,7 +21,7 @@ from graphfit.measure.worker import Worker
 from graphfit.placement.merge import files_of, size_of
 from graphfit.plan.folder import REPORT, Plan, describe_file
 from graphfit.plan.machine import engines_of, this_machine
-from graphfit.plan.schema import FORMAT_VERSION, Manifest, Route, Variant
+from graphfit.plan.schema import FORMAT_VERSION, Manifest, Pooling, Route, Variant
 from graphfit.report.page import render_page
 from graphfit.report.summary import Summary, headline
 from graphfit.tuning.candidate import Candidate
@@ -113,7 +113,7 @@ def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Rou
 def _pack(
     search: Search, router: Router, timings: dict[Candidate, Timing], folder: Path, watch: Clock
 ) -> TunedPlan:
-    request = search.request
+    request, options = search.request, search.request.options
     routes, fallback = _within_size(search, router, folder)
     files = files_of(folder, routes + fallback)
     summary = summarize(search, timings, size_of(folder, routes + fallback), watch.elapsed)
@@ -131,6 +131,7 @@ def _pack(
         budget=request.judge.budget,
         variants=variants + [Variant([route], exact=True) for route in fallback],
         files={path.name: describe_file(path) for path in files},
+        pooling=Pooling(options.pool, options.normalize) if options.pool or options.normalize else None,
         metadata=dict(request.model.metadata_props),
     )
     (folder / REPORT).write_text(render_page(summary), encoding="utf-8")

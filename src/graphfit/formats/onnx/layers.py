@@ -44,12 +44,9 @@ def _layer(node: ir.Node) -> Layer | None:
         return None
     attributes, window, scale_of_bias = node.attributes, None, 1.0
     if node.op_type == "Conv":
-        groups, window = (
-            int(attributes["group"].value) if "group" in attributes else 1,
-            _window(node, weights.shape[2:]),
-        )
+        groups, window = attributes.get_int("group", 1), _window(node, weights.shape[2:])
         weights = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-    elif weights.ndim != 2 or len(x.shape) < 2 or attributes.get_int("transA", 0):
+    elif weights.ndim != 2 or len(x.shape) < 2 or attributes.get_int("transA"):
         return None
     else:
         weights = (weights if attributes.get_int("transB", 0) else weights.T)[None, :, :, None]
