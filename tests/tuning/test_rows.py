@@ -13,9 +13,9 @@ BATCHES = [padded([9, 3, 5, 2, 7]), padded([4, 8], seed=1)]
 DENSE = "g (float[B,4] x) => (float[B,4] y) { y = Softmax<axis=%d>(x) }"
 
 
-def policies_for(model, feeds, mask=None, parallel=True, runs=None):
+def policies_for(model, feeds, mask=None, threads=2, runs=None):
     call = dialect_of(model).runner(runs or model)
-    return row_policies(model, call, feeds, mask=mask, threads=2, parallel=parallel)
+    return row_policies(model, call, feeds, mask=mask, threads=threads)
 
 
 def test_pooled_batches_are_trimmed_with_and_without_replicas():
@@ -28,7 +28,7 @@ def test_token_outputs_are_trimmed_only_with_a_named_mask():
     policies, (reason,) = policies_for(encoder(), BATCHES)
     assert [(each.mask, each.replicas) for each in policies] == [(None, 2)]
     assert "--mask mask" in reason
-    (policy,), reasons = policies_for(encoder(positions="cumsum"), BATCHES, "mask", parallel=False)
+    (policy,), reasons = policies_for(encoder(positions="cumsum"), BATCHES, "mask", threads=1)
     assert (policy.trimmed_outputs, reasons) == (["y"], [])
 
 
@@ -48,7 +48,7 @@ def test_probes_overrule_the_proof_when_activations_rival_the_mask():
     masking = "k1 = Constant<value_float=8000.0>()  s1 = Mul(scores, k1)  s2 = Mul(s1, k1)  "
     model = encoder(MEAN, POOLED, mask=masking + MASKS["additive"].replace("scores", "s2"))
     assert proof_of(model, None).padding
-    policies, (reason,) = policies_for(model, BATCHES, parallel=False)
+    policies, (reason,) = policies_for(model, BATCHES, threads=1)
     assert policies == [] and "when the padding changed" in reason
 
 

@@ -1,6 +1,7 @@
 """OpenVINO."""
 
 import functools
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from pathlib import Path
@@ -66,9 +67,26 @@ def _tensor(array: np.ndarray) -> openvino.Tensor:
     return openvino.Tensor(np.array(array, order="C"))
 
 
+class _Source:
+    """A file as read. Its clones share their constants, so compiling it for more sizes copies no table."""
+
+    def __init__(self, path: Path) -> None:
+        self.model = _core().read_model(path)
+
+
+_sources: weakref.WeakValueDictionary[tuple[Path, int, int], _Source] = weakref.WeakValueDictionary()
+
+
+def _source(path: Path) -> _Source:
+    status = path.stat()
+    key = path.absolute(), status.st_ino, status.st_mtime_ns
+    return _sources.get(key) or _sources.setdefault(key, _Source(path))
+
+
 class _Compiled:
     def __init__(self, path: Path, outputs: Sequence[str], settings: Settings) -> None:
-        model = _core().read_model(path)
+        self._source = _source(path)
+        model = self._source.model.clone()
         places = {name: i for i, port in enumerate(model.outputs) for name in port.get_names()}
         self._outputs = [(places[name], name) for name in outputs]
         if settings.shapes:

@@ -17,7 +17,7 @@ from graphfit.plan.executor import chain, compile_stage, route_call, settings_of
 from graphfit.plan.schema import Route, Stage
 
 # Compiled stages stay for later calls, up to this much in model files, or this many.
-_KEPT_BYTES = 2 << 30
+_KEPT_BYTES = 1 << 30
 _KEPT_STAGES = 64
 _compiled: OrderedDict[bytes, tuple[Compiled, int]] = OrderedDict()
 
@@ -38,6 +38,7 @@ def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:
     for name, (stage, route) in needed.items():
         if name not in _compiled:
             size = sum(path.stat().st_size for path in place.folder.glob(f"{stage.file}*"))
+            size *= 1 + len(stage.lengths.sizes) if stage.lengths else 1
             _compiled[name] = (
                 compile_stage(stage, place.folder, cpu.usable_threads(), len(route.all_stages) > 1),
                 size,

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from graphfit.graph.integers import carries_data
 from graphfit.graph.pieces import spans
 from graphfit.placement import annotate
 
@@ -21,6 +22,8 @@ def crossing_bytes(sized: ir.Graph, uncut: Sequence[tuple[int, int]]) -> np.ndar
     for value, (made, last_read) in spans(sized).items():
         producer = value.producer()
         is_plain = isinstance(value.type, ir.TensorType) and value.shape is not None
+        # Only the model's own inputs are guarded against an engine that cuts them down to 32 bits.
+        is_plain = is_plain and not (value.dtype == ir.DataType.INT64 and carries_data(value))
         if is_plain and value.dtype and value.dtype != ir.DataType.STRING and producer:
             size = annotate.elements(value) * value.dtype.itemsize
             row, amount = 0, size + _SHAPE_PENALTY * annotate.is_host_arithmetic(producer)

@@ -44,8 +44,7 @@ def calibrate(
     for index, feed in enumerate(feeds):
         if clock.left < 0 and index >= 2 * NEIGHBOURS:
             break
-        # A masked or overflowing element says nothing about the range that is worth covering.
-        values = {name: _finite(x) for name, x in zip(names, run(feed), strict=True)}
+        values = {name: finite(x) for name, x in zip(names, run(feed), strict=True)}
         for (name, axis), reach in ranges.items():
             reach.add(values[name], axis, same_source=len(feeds) > 4 * NEIGHBOURS and index % NEIGHBOURS > 0)
         for layer, moments in result.moments.items():
@@ -54,5 +53,6 @@ def calibrate(
     return result
 
 
-def _finite(x: np.ndarray) -> np.ndarray:
+def finite(x: np.ndarray) -> np.ndarray:
+    """A masked or overflowing element says nothing about the range that is worth covering."""
     return x if np.isfinite(x.sum()) else np.nan_to_num(x, nan=0, posinf=0, neginf=0)

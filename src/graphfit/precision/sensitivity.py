@@ -16,6 +16,7 @@ from graphfit.graph.layers import Site
 from graphfit.graph.pieces import exposing
 from graphfit.graph.quantized import Grid
 from graphfit.measure.clock import Clock
+from graphfit.precision.calibration import finite
 from graphfit.precision.grids import rounding_noise
 
 # (feed, original outputs, disturbed outputs) -> the error.
@@ -72,10 +73,12 @@ class Probe:
     def observe(self, feed: Feed) -> tuple[list[Any], list[np.ndarray]]:
         """The outputs, and each site's tensor."""
         values = dict(zip(self._names, self._run({**feed, **self._silence}), strict=True))
-        return [values[name] for name in self._outputs], [values[site.lead.input] for site in self._sites]
+        return [values[name] for name in self._outputs], [
+            finite(values[site.lead.input]) for site in self._sites
+        ]
 
     def squared_error(self, feed: Feed, outputs: list[Any], noise: Mapping[int, np.ndarray]) -> float:
-        fed = {self._noise_inputs[index]: np.nan_to_num(array, copy=False) for index, array in noise.items()}
+        fed = {self._noise_inputs[index]: array for index, array in noise.items()}
         disturbed = self._run({**feed, **self._silence, **fed})[: len(outputs)]
         return self._distance(feed, outputs, disturbed) ** 2
 

@@ -100,7 +100,7 @@ def findings(summary: Summary) -> list[str]:
         beyond = f"{verdict.share_beyond:.0%} of {unit} are beyond it"
         lines = [f"{measured}. The budget is {verdict.limit:g}, and {beyond}."]
     if summary.int8_share:
-        lines.append(f"{summary.int8_share:.0%} of the multiply-adds run in int8.")
+        lines.append(f"{summary.int8_share:.0%} of the multiply-adds are in int8 layers.")
     low, high = map(spell_time, summary.interval)
     threads = f"{summary.threads} thread{'s' * (summary.threads != 1)}"
     lines.append(

@@ -8,6 +8,7 @@ from graphfit.engines import cpu
 from graphfit.engines.contract import engine
 from graphfit.formats.onnx.single_node import single_node_model
 from graphfit.graph import kinds, walk
+from graphfit.graph.integers import carries_data
 from graphfit.graph.quantized import Int8Style
 from graphfit.plan.feeds import fits_int32
 from graphfit.targets.contract import EngineTarget
@@ -17,28 +18,12 @@ _FAITHFUL_TYPES = {_T.FLOAT, _T.FLOAT16, _T.BOOL, _T.INT8, _T.UINT8, _T.INT16, _
 _OVERFLOWING = {"Mul", "Div", "Mod", "Pow", "BitShift", "MatMul", "ReduceProd"}
 
 
-def _carries_data(value: ir.Value) -> bool:
-    """Whether an integer value comes from the caller's numbers, and not from sizes or flags alone."""
-    stack, seen = [value], {value}
-    while stack:
-        value = stack.pop()
-        producer = value.producer()
-        if value.dtype == _T.BOOL or value.const_value is not None:
-            continue
-        if producer is None or (value.dtype is not None and not value.dtype.is_integer()):
-            return True
-        if producer.op_type not in ("Shape", "Size"):
-            stack += (fresh := [source for source in walk.values_read(producer) if source not in seen])
-            seen.update(fresh)
-    return False
-
-
 def _integer_fault(node: ir.Node) -> str | None:
     for value in node.inputs:
         if value is None or value.dtype is None or not value.dtype.is_integer():
             continue
         if value.const_value is None:
-            if node.op_type in _OVERFLOWING and _carries_data(value):
+            if node.op_type in _OVERFLOWING and carries_data(value):
                 return f"OpenVINO computes an integer {node.op_type} in 32 bits, and rounds it its own way"
         elif (
             node.op_type != "Slice" and value.dtype == _T.INT64 and not fits_int32(value.const_value.numpy())

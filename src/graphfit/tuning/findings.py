@@ -17,8 +17,10 @@ def final_race(search: Search) -> dict[Candidate, Timing]:
     """Time the incumbent beside all baselines once more. One that wins here takes over."""
     referee = search.referee
     trials = [referee.best, *(t for t in search.baselines if t is not referee.best and t.failure is None)]
+    timed = {}
     with contextlib.suppress(EngineError, OutOfTime):
         timings = referee.timings(trials, effort=2)
+        timed = {trial.candidate: timing for trial, timing in zip(trials, timings, strict=True)}
         for trial, timing in sorted(zip(trials, timings, strict=True), key=lambda pair: pair[1].seconds):
             if (
                 timing.speedup_over(timings[0]) > 1
@@ -27,8 +29,7 @@ def final_race(search: Search) -> dict[Candidate, Timing]:
             ):
                 referee.incumbent = trial
                 break
-        return {trial.candidate: timing for trial, timing in zip(trials, timings, strict=True)}
-    return {}
+    return timed
 
 
 def _part(layout: Layout, run: Run, wanted: set[str]) -> Part:
@@ -63,13 +64,16 @@ def _outcome(trial: Trial, search: Search) -> str:
         return "too large"
     if trial.load > 1:
         return "beyond the budget, with its margin"
-    return "no faster" if trial.seconds else "not timed"
+    if trial.verdict is None and trial.rank() < search.referee.best.rank():
+        return "timed for its costs, and not checked"
+    return "not clearly faster" if trial.seconds else "not in a race"
 
 
 def summarize(search: Search, timings: dict[Candidate, Timing], size: int, seconds: float) -> Summary:
     request, best = search.request, search.referee.best
     layout, placement = best.candidate.builder.layout, best.candidate.placement
     runs = runs_of(layout, placement)
+    timings = timings if best.candidate in timings else {}
 
     # Earlier times are ratios to the incumbent, so they follow its last measurement.
     drift = timings[best.candidate].seconds / best.seconds if timings and best.seconds else 1.0
@@ -99,10 +103,12 @@ def summarize(search: Search, timings: dict[Candidate, Timing], size: int, secon
             0,
             f"Nothing beat the best single engine: the plan is the model as it is, on {runs[0].alternative}.",
         )
+    if not timings:
+        notes.append("There was no last race, so the times are estimates, chained from the search's ratios.")
     if rule := best.candidate.referring:
         notes.append(
             f"A call whose {rule.output!r} has a row with a norm below {rule.min_norm:.4g} is a close call, "
-            f"and is run again exactly. That was {rule.share:.0%} of the samples. "
+            f"and is run again exactly. That is set for about {rule.share:.0%} of calls. "
             "The time is the mean over both kinds."
         )
     curve = search.mixer.estimated_curve() if search.mixer and request.is_lossy else []

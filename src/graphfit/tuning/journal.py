@@ -18,6 +18,7 @@ class Entry(msgspec.Struct):
     size: int | None = None
     seconds: float | None = None
     interval: tuple[float, float] = (0, 0)
+    is_exact: bool | None = None
     errors: dict[int, list[np.ndarray]] = {}  # By sample.
     faster_than: dict[str, bool] = {}  # By the key of a rival in a close race.
 

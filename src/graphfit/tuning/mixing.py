@@ -75,21 +75,26 @@ class Mixer:
         is_untried_mix = family.slowdown is None and len(set(solution.placement.pieces)) > 1
         return seconds * (_BOUNDARY_DOUBT if is_untried_mix else 1), family, solution
 
+    def _step(self, load: float) -> float:
+        """The factor on the estimated error that would bring this load to the aim."""
+        return min(4.0, (_AIM / max(load, 1e-9)) ** (1 / self._power))
+
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
         estimate = math.sqrt(solution.cost.squared_error)
         if trial.seconds:
             family.slowdown = trial.seconds / (solution.cost.seconds + self._added_seconds)
         if trial.failure or math.isinf(trial.load):
             family.too_much = estimate / 2
-        elif estimate > 0:
-            step = min(4.0, (_AIM / max(trial.load, 1e-9)) ** (1 / self._power))
-            family.allowance = self._allowance = estimate * step
-            if trial.load > _FAR_OFF:
-                # One wild sample, or one bad layer. The other families start no lower than a near miss would.
-                self._allowance = estimate / _FAR_OFF
-            if trial.load > 1:
-                # After a miss on the confirming samples, creeping back up would be fitting to them.
-                family.too_much = estimate * (min(step, 0.9) if trial.confirmed else 0.95)
+        elif estimate > 0 and trial.verdict:
+            family.allowance = estimate * self._step(trial.verdict.load)
+            # After a far miss, from one wild sample or one bad layer, the others start as after a near one.
+            self._allowance = estimate * self._step(min(trial.verdict.load, _FAR_OFF))
+            if trial.load > 1 and trial.confirmed:
+                # The confirming samples never raise an allowance. After a miss there, none creeps back up.
+                family.too_much = estimate * min(self._step(trial.load), 0.9)
+                self._allowance = min(self._allowance, max(family.too_much, estimate / _FAR_OFF))
+            elif trial.load > 1:
+                family.too_much = 0.95 * estimate
         if trial.size > self._referee.max_bytes:
             self._max_size = (
                 min(self._max_size, solution.cost.size) * self._referee.max_bytes / trial.size - 1

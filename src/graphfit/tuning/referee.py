@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, Verdict
+from graphfit.measure.error import ROUNDING, overall_error, sample_errors
 from graphfit.measure.lab import Lab
 from graphfit.measure.timing import Timing
 from graphfit.placement.merge import remove_files, size_of
@@ -26,6 +27,7 @@ class Referee:
     def __init__(self, lab: Lab, judge: Judge, parts: Parts, feeds: Sequence[Feed], max_bytes: float) -> None:
         self.lab, self.judge, self.parts, self.feeds, self.max_bytes = lab, judge, parts, feeds, max_bytes
         self.callers = 1
+        self.rounding = ROUNDING["float32"]
         self.timing_seconds = 0.0  # For each candidate in a race, beyond the least number of rounds.
         self.groups: Sequence[Sequence[int]] = ()  # Kinds of call. The budget holds for each.
         self.trials: dict[Candidate, Trial] = {}
@@ -94,9 +96,23 @@ class Referee:
         entry = self.entry(trial.candidate)
         entry.seconds, entry.interval = trial.seconds, trial.interval
 
+    def is_exact(self, candidate: Candidate) -> bool:
+        """Float32 alone is no proof: engines differ on a quantized model, and a rewrite can be wrong."""
+        entry = self.entry(candidate)
+        if entry.is_exact is None and candidate.is_exact and self.parts.confirmation:
+            keep = self.judge.of_interest
+            results = self.lab.against_original(candidate.route(), self.parts.search[:_EXACT_SAMPLES])
+            errors = [sample_errors(keep(feed, want), keep(feed, got)) for feed, want, got in results]
+            entry.is_exact = overall_error(errors) <= self.rounding
+        return self.is_known_exact(candidate)
+
+    def is_known_exact(self, candidate: Candidate) -> bool:
+        # Without a budget there is nothing to confirm on, and whatever is verified is exact.
+        return not self.parts.confirmation or bool(self.entry(candidate).is_exact)
+
     def verdict_on(self, candidate: Candidate, samples: Sequence[int], margin: bool = True) -> Verdict:
         """Of the kind of call that comes off worst. Stops early where the budget is far out of reach."""
-        if candidate.is_exact:
+        if self.is_exact(candidate):
             samples, margin = samples[:_EXACT_SAMPLES] if self.parts.confirmation else samples, False
         known, errors = self.entry(candidate).errors, {}
         for sample in samples:
@@ -110,14 +126,18 @@ class Referee:
             ):
                 break
         groups = [[errors[sample] for sample in errors if sample in group] for group in map(set, self.groups)]
-        judged = [[*errors.values()], *(group for group in groups if len(group) >= 4)]
-        return max((self.judge.verdict(group, margin) for group in judged), key=lambda verdict: verdict.load)
+        # A handful of samples gives no useful margin, but must still keep the budget.
+        verdicts = [self.judge.verdict(group, margin and len(group) >= 4) for group in groups if group]
+        return max([self.judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
 
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:
             with self._at_risk(trial):
                 trial.verdict = self.verdict_on(trial.candidate, self.parts.search)
                 trial.load = trial.verdict.load
+
+    def verify_exact(self, trial: Trial) -> bool:
+        return trial.candidate.is_exact and self.verify(trial) and self.is_known_exact(trial.candidate)
 
     def verify(self, trial: Trial) -> bool:
         """Each part of the samples must keep the budget by itself, margin included."""

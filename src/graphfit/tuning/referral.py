@@ -12,6 +12,7 @@ from graphfit.measure.error import typical
 from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate, Referring, Trial
 from graphfit.tuning.referee import Referee
+from graphfit.tuning.traffic import evenly_spaced
 
 _log = logging.getLogger("graphfit")
 _SHARES = (0.12, 0.25)  # Of the calls.
@@ -43,7 +44,7 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
         if trial.candidate.is_exact and trial.rank() < np.inf and trial.candidate.settings.rows is None
         if trial.candidate.settings.shapes in ((), ground.settings.shapes)
     ]
-    authority = next((trial for trial in sorted(exact, key=Trial.rank) if referee.verify(trial)), None)
+    authority = next((trial for trial in sorted(exact, key=Trial.rank) if referee.verify_exact(trial)), None)
     if not missed or authority is None or missed[0].verdict is None:
         return []
     name = missed[0].verdict.output
@@ -62,8 +63,7 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
     if not np.isfinite(thresholds).all() or min(map(share_left, missed)) > _WORTH_IT:
         return []
     _log.info("The error sits in a few close calls: trying plans that run those again exactly")
-    ordered = sorted(samples, key=norms.__getitem__)
-    picks = [ordered[(2 * step + 1) * len(ordered) // (2 * _TIMED_FEEDS)] for step in range(_TIMED_FEEDS)]
+    picks = evenly_spaced(sorted(samples, key=norms.__getitem__), _TIMED_FEEDS)
     referee.feeds = [referee.lab.samples[sample] for sample in sorted(picks)]
     return [
         (Referring(name, float(threshold), share, authority.candidate), share * authority.rank())

@@ -11,7 +11,8 @@ from graphfit.errors import EngineError, InputError
 from graphfit.measure.clock import OutOfTime
 from graphfit.placement.layout import LAST_RESORT
 from graphfit.placement.merge import Settings
-from graphfit.plan.schema import Route
+from graphfit.plan.feeds import count_elements
+from graphfit.plan.schema import Guard, Route
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.search import Search
 
@@ -31,7 +32,7 @@ class Router:
         self._by_size: list[tuple[int, Candidate]] = []
         self._for_one_row: Candidate | None = None
         self._general: Candidate | None = None
-        self._is_narrow = False  # The incumbent broke the budget on shapes that no sample has.
+        self._is_general = False  # The incumbent was seen to keep the budget on shapes that no sample has.
 
     def _verified(self) -> list[Trial]:
         trials = (trial for trial in self._referee.trials.values() if trial.is_verified)
@@ -40,10 +41,10 @@ class Router:
 
     def improve(self) -> None:
         with contextlib.suppress(OutOfTime):
-            self._referee.verify(self._referee.enter(self._on_default_target()))
             unusual = self._unusual_samples()
             self._find_general(unusual)
-            self._give_each_group_its_best()
+            self._referee.verify(self._referee.enter(self._on_default_target()))
+            self._give_each_group_its_best(unusual)
             self._spare_single_rows(unusual)
 
     def _on_default_target(self) -> Candidate:
@@ -58,15 +59,17 @@ class Router:
         request, parts = self._request, self._referee.parts
         made = self._search.shaping.unseen_shapes(parts.confirmation or parts.search)
         self._search.lab.samples = request.samples.extended(made)
-        return [
-            *request.traffic.others[:_RECHECKED],
-            *range(len(request.samples), len(request.samples) + len(made)),
-        ]
+        usable = request.traffic.others[:_RECHECKED]
+        for index in range(len(request.samples), len(request.samples) + len(made)):
+            with contextlib.suppress(InputError):  # The original itself may reject a made-up shape.
+                self._search.lab.original_outputs(index)
+                usable.append(index)
+        return usable
 
     def _holds(self, candidate: Candidate, samples: Sequence[int]) -> bool:
         try:
             return not samples or self._referee.verdict_on(candidate, samples, margin=False).load <= 1
-        except (EngineError, InputError):  # The latter, where even the original fails on a made-up shape.
+        except EngineError:
             return False
 
     def _without_regrouping(self, candidate: Candidate) -> list[Candidate]:
@@ -99,23 +102,27 @@ class Router:
 
     def _find_general(self, unusual: Sequence[int]) -> None:
         """The fastest candidate that keeps the budget with free sizes, also on shapes that no sample has."""
-        referee = self._referee
+        referee, best = self._referee, self._referee.best.candidate
         usual = (referee.parts.confirmation or referee.parts.search)[:_RECHECKED]
-        trials = self._verified()
-        if referee.best.candidate.referring and self._request.traffic.fixed_sizes():
-            # In a larger batch some row would nearly always be a close call.
-            trials, self._is_narrow = [trial for trial in trials if not trial.candidate.referring], True
+        trials, has_fixed_sizes = self._verified(), bool(self._request.traffic.fixed_sizes())
+        if has_fixed_sizes:  # In a larger batch, some row would nearly always be a close call.
+            trials = [trial for trial in trials if not trial.candidate.referring]
         for trial in trials[:_TRIES]:
             general = trial.candidate.with_settings(shapes=())
-            if self._holds(general, unusual) and self._holds(general, usual):
-                self._general = general
+            if self._holds(general, unusual) and (general == trial.candidate or self._holds(general, usual)):
+                self._general, self._is_general = general, general == best
+                if not (self._is_general or has_fixed_sizes or best.settings.shapes):
+                    # No guard can tell the incumbent's feeds from the others, so this one serves all.
+                    referee.incumbent, self._is_general = trial, general == trial.candidate
                 return
-            self._is_narrow = True
+        if not (has_fixed_sizes or best.settings.shapes):
+            exact = next((trial for trial in trials if referee.is_known_exact(trial.candidate)), None)
+            referee.incumbent = exact or referee.incumbent
 
-    def _give_each_group_its_best(self) -> None:
+    def _give_each_group_its_best(self, unusual: Sequence[int]) -> None:
         referee, traffic, best = self._referee, self._request.traffic, self._referee.best
         groups = traffic.groups()
-        if len(groups) < 2 or not self._request.has_samples or self._is_narrow:
+        if len(groups) < 2 or not self._request.has_samples or not self._is_general:
             return
         plain = self._without_regrouping(best.candidate)
         variations = [best.candidate, *plain, *self._search.on_other_threads(plain[0])]
@@ -123,23 +130,30 @@ class Router:
         rivals = [referee.enter(each) for each in dict.fromkeys(variations)]
         for group, larger in itertools.pairwise(groups):
             winner = self._fastest(rivals, traffic.spread(group, 12))
-            winner = winner if referee.verify(winner) else best
             sizes = [[traffic.sizes[index] for index in each] for each in (group, larger)]
             limit = math.isqrt(max(sizes[0]) * min(sizes[1]))
+            admitted = [
+                index for index in unusual if count_elements(self._search.lab.samples[index]) <= limit
+            ]
+            if not (referee.verify(winner) and self._holds(winner.candidate, admitted)):
+                winner = best
             self._by_size.append((limit, winner.candidate))
             if winner is not best:
                 self._request.notes.append(
                     f"Calls of up to {limit} input elements run as: {winner.candidate}."
                 )
 
+    def _is_verified_exact(self, trial: Trial) -> bool:
+        return trial.is_verified and self._referee.is_known_exact(trial.candidate)
+
     def exact_route(self) -> Route:
         """Right on any machine, for any feed that the original takes."""
         search = self._search
         trial = self._referee.trials.get(self._on_default_target())
-        if trial and trial.is_verified and not search.unfed:
+        if trial and self._is_verified_exact(trial) and not search.unfed:
             return trial.candidate.route()
         first = search.baselines[0]
-        is_verified = first.is_verified and {*first.candidate.placement.pieces} == {LAST_RESORT}
+        is_verified = self._is_verified_exact(first) and {*first.candidate.placement.pieces} == {LAST_RESORT}
         return search.as_written if is_verified else search.reference
 
     def _with_guards(self, route: Route) -> Route:
@@ -155,27 +169,31 @@ class Router:
             route, unfed=self._search.unfed, int32=[name for name in int32 if name not in self._search.unfed]
         )
 
-    def _tuned_routes(self) -> Iterator[Route]:
-        best, traffic = self._referee.best.candidate, self._request.traffic
+    def _side_routes(self) -> Iterator[Route]:
+        best = self._referee.best.candidate
         if self._for_one_row and best.settings.rows:
             port = next(port for port in self._request.inputs if port.name == best.settings.rows.inputs[0])
             one_row = [1, *[None] * (len(port.shape or [None]) - 1)]
             yield _guarded(self._for_one_row.route(), shapes={port.name: one_row})
         if any(candidate != best for _, candidate in self._by_size):
             yield from (_guarded(candidate.route(), max_elements=limit) for limit, candidate in self._by_size)
-        if best.settings.shapes or not self._is_narrow:
-            yield best.route()
-        elif sizes := traffic.fixed_sizes():
-            yield _guarded(best.route(), shapes={name: list(each) for name, each in sizes})
-        if self._general and self._general != best:
+
+    def _main_routes(self) -> Iterator[Route]:
+        best = self._referee.best.candidate
+        sizes = best.settings.shapes
+        if not (sizes or self._is_general or self._referee.is_known_exact(best)):
+            sizes = self._request.traffic.fixed_sizes()
+        yield _guarded(best.route(), shapes={name: list(each) for name, each in sizes})
+        if sizes and self._general:
             yield self._general.route()
 
-    def routes(self) -> Sequence[Route]:
-        routes = [self._with_guards(route) for route in self._tuned_routes()]
-        is_complete = routes and routes[-1].guard == Route(routes[-1].stages).guard
-        return routes if is_complete else [*routes, self.exact_route()]
+    def routes(self) -> tuple[list[Route], list[Route]]:
+        """Those that only make some feeds faster; and the incumbent's, then those for ever more feeds."""
+        side, main = ([*map(self._with_guards, each)] for each in (self._side_routes(), self._main_routes()))
+        return side, main if main[-1].guard == Guard() else [*main, self.exact_route()]
 
     @property
     def is_exact(self) -> bool:
-        used = [self._referee.best.candidate, self._general, *(candidate for _, candidate in self._by_size)]
-        return all(candidate.is_exact for candidate in used if candidate)
+        used = [self._referee.best.candidate, self._general, self._for_one_row]
+        used += [candidate for _, candidate in self._by_size]
+        return all(self._referee.is_known_exact(candidate) for candidate in used if candidate)

@@ -90,12 +90,11 @@ def row_policies(
     *,
     mask: str | None,
     threads: int,
-    parallel: bool,
     tolerance: float = ROUNDING["float32"],
 ) -> tuple[list[Rows], list[str]]:
     """The policies to measure on this traffic, and a sentence for each thing that was refused.
 
-    `call` runs the model exactly, up to `tolerance`. With `parallel`, the last policy has `threads` replicas.
+    `call` runs the model exactly, up to `tolerance`. Past one thread, the last policy has replicas.
     """
     if mask is not None:
         mask_input(model, mask)
@@ -109,7 +108,7 @@ def row_policies(
         return [], [f"Batches are not regrouped: {fault}."]
     trimming, fault = _trimming(proof, probe, inputs, feeds, mask) if may_be_padded else (None, None)
     policies = [trimming] if trimming else []
-    if parallel and threads > 1 and batches:
+    if threads > 1 and batches:
         policies.append(msgspec.structs.replace(trimming or Rows(inputs), replicas=threads))
     return policies, [f"Padding is not trimmed: {fault}."] if fault else []
 

@@ -96,6 +96,7 @@ class Search:
         referee = Referee(
             self.lab, request.judge, parts, list(request.samples.take(timed)), request.max_bytes
         )
+        referee.rounding = request.rounding
         referee.groups = groups if len(groups) > 1 else ()
         referee.callers = request.threads if request.options.objective == "throughput" else 1
         referee.timing_seconds = min(TIMING_SECONDS, limit / 200)
@@ -131,9 +132,9 @@ class Search:
         """The model as it is, on each engine. The first incumbent is owed, whatever the time limit."""
         referee = self.referee
         first, *others = self._wholes(ORIGINAL, self._frozen)
-        self.baselines = referee.contest([first])
+        self._contest_baselines([first])
         while referee.incumbent is None and others:
-            self.baselines += referee.contest([others.pop(0)])
+            self._contest_baselines([others.pop(0)])
         if referee.incumbent is None:
             unoptimized = tuple((LAST_RESORT.target, *item) for item in ort.UNOPTIMIZED.items())
             everywhere = dataclasses.replace(first, placement=first.builder.layout.everywhere(LAST_RESORT))
@@ -142,9 +143,13 @@ class Search:
                 cause = trial.failure or "its results change from one run to the next"
                 raise InputError(f"No plan for {self.request.name} can be verified: {cause}.")
         self.lab.clock = self._clock
-        self.baselines += referee.contest(others)
+        self._contest_baselines(others)
         for trial in self.baselines:
             referee.measure_error(trial)
+
+    def _contest_baselines(self, candidates: Sequence[Candidate]) -> None:
+        self.baselines += map(self.referee.enter, candidates)  # First, since an interrupt may come any time.
+        self.referee.contest(candidates)
 
     def _optimized(self) -> list[Trial]:
         """The optimized graph on each alternative."""
@@ -164,8 +169,11 @@ class Search:
             report = result.report
             _log.info("Optimized the graph: %d nodes, from %d", report.nodes_after, report.nodes_before)
             trials = referee.contest(self._wholes("optimized", result.model))
-            exact = sorted((trial for trial in trials if trial.candidate.is_exact), key=Trial.rank)
-            if any(referee.verify(trial) for trial in exact):
+            # Under a budget the engines may differ by more than rounding, as on a quantized model. So it is
+            # enough to be as good as the original graph is.
+            was_exact = any(map(referee.verify_exact, self.baselines))
+            check = referee.verify_exact if was_exact else referee.verify
+            if any(check(trial) for trial in sorted(trials, key=Trial.rank) if trial.candidate.is_exact):
                 return trials
         request.notes.append("The optimized graph gave other results, so the plan keeps the original graph.")
         return self.baselines
@@ -270,6 +278,7 @@ class Search:
             ):
                 continue
             [trial] = referee.contest([best.with_settings(forms=forms)])
+            referee.tidy()
             share = trial.rank() / referee.best.rank()
             if form.lossy and share < _WORTH_A_MIX and not best.referring:
                 Mixer(referee, ground.with_settings(forms=forms), costs, slowdown=share).run(

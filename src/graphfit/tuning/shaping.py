@@ -46,7 +46,6 @@ class Shaping:
             feeds,
             mask=request.options.mask,
             threads=threads,
-            parallel=threads > 1,
             tolerance=request.rounding * (10 if request.is_lossy else 1),
         )
         request.notes += refusals

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
+from graphfit.errors import EngineError
 from graphfit.formats import dialect_of
 from graphfit.measure.cache import Cache
 from graphfit.measure.clock import Clock
@@ -39,7 +40,11 @@ def int8_recipes(
     if recipes is None:
         feeds = request.samples.take(referee.parts.calibration), request.samples.take(referee.parts.search)
         distance, seed = request.judge.smooth_error, request.options.seed
-        recipes = make_recipes(layout.model, layout.sites, *feeds, needs, distance, seed, clock)
+        try:
+            recipes = make_recipes(layout.model, layout.sites, *feeds, needs, distance, seed, clock)
+        except EngineError as error:
+            request.notes.append(f"Int8 was not tried: calibration failed ({error}). Check the samples.")
+            return []
         cache.put("recipes", recipes)
     return recipes
 
@@ -48,6 +53,7 @@ def measured_costs(
     referee: Referee, base: Candidate, alternatives: Sequence[Alternative], cache: Cache, clock: Clock
 ) -> Costs:
     def whole_seconds(placements: Sequence[Placement]) -> list[float | None]:
+        referee.tidy()
         trials = referee.race([dataclasses.replace(base, placement=each) for each in placements])
         return [None if trial.failure else trial.seconds for trial in trials]
 

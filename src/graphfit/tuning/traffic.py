@@ -29,6 +29,11 @@ class Parts(NamedTuple):
     confirmation: list[int]
 
 
+def evenly_spaced(ordered: Sequence[int], count: int) -> list[int]:
+    count = min(count, len(ordered))
+    return [ordered[(2 * step + 1) * len(ordered) // (2 * count)] for step in range(count)]
+
+
 class Traffic:
     """Reads each sample once, so that a bad one is refused before any long work."""
 
@@ -40,7 +45,7 @@ class Traffic:
         self.sizes: dict[int, int] = {}
         self.others: list[int] = []  # Distinct samples of another shape than the one asked for.
         self.fed: set[str] = set()
-        digests: dict[bytes, None] = {}
+        digests: dict[bytes, int] = {}
         for index, feed in enumerate(samples):
             content = [
                 (k, v.shape, v.tobytes()) if isinstance(v, np.ndarray) else (k, v) for k, v in feed.items()
@@ -48,7 +53,7 @@ class Traffic:
             digest = hashlib.sha256(pickle.dumps(content)).digest()
             if digest in digests:
                 continue  # A copy in another part would make that part look unseen.
-            digests[digest] = None
+            digests[digest] = index
             self.fed.update(feed)
             shapes = {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
             if all(shape_fits(shapes.get(name, ()), sizes) for name, sizes in wanted.items()):
@@ -60,7 +65,7 @@ class Traffic:
             raise InputError(
                 f"No sample has the shape given with --shape ({asked}). Leave one of the two out."
             )
-        self.digest = hashlib.sha256(b"".join(digests)).hexdigest()
+        self.digest = hashlib.sha256(repr(digests).encode()).hexdigest()
 
     @property
     def has_single_rows(self) -> bool:
@@ -76,17 +81,19 @@ class Traffic:
                 f"An error budget needs at least {MIN_SAMPLES} distinct samples, and there are "
                 f"{len(indices)}. Give more (100 or so work well), or leave out --max-error."
             )
-        parts, rng = Parts([], [], []), np.random.default_rng(seed)
-        turns = itertools.cycle([parts.calibration, parts.search, parts.calibration, parts.confirmation])
+        rng, turns = np.random.default_rng(seed), itertools.cycle([0, 1, 0, 2])
+        placed: list[list[tuple[float, list[int]]]] = [[], [], []]
         for group in self.groups():
             # Neighbours stay together, or crops of one photo would land on both sides.
             step = NEIGHBOURS if len(group) >= 12 * NEIGHBOURS else 1
-            for start in rng.permutation(range(0, len(group), step)):
-                next(turns).extend(group[start : start + step])
-        limits = MAX_CALIBRATION, MAX_JUDGED, MAX_JUDGED
-        return Parts(
-            *(_shuffled_in_runs(part, rng)[:limit] for part, limit in zip(parts, limits, strict=True))
+            for order, start in enumerate(rng.permutation(range(0, len(group), step))):
+                placed[next(turns)].append((order // 4 * step / len(group), group[start : start + step]))
+        # The groups are interleaved, so that a part still holds each when a limit cuts it short.
+        ordered = (
+            [index for _, run in sorted(runs, key=lambda each: each[0]) for index in run] for runs in placed
         )
+        limits = MAX_CALIBRATION, MAX_JUDGED, MAX_JUDGED
+        return Parts(*(part[:limit] for part, limit in zip(ordered, limits, strict=True)))
 
     def groups(self) -> list[list[int]]:
         """The samples by kind of call, such as single queries and batches, smallest first."""
@@ -100,8 +107,7 @@ class Traffic:
 
     def spread(self, indices: Sequence[int], count: int) -> list[int]:
         """Up to `count` of these samples, evenly spaced by size."""
-        ordered, count = sorted(indices, key=self.sizes.__getitem__), min(count, len(indices))
-        return [ordered[(2 * step + 1) * len(ordered) // (2 * count)] for step in range(count)]
+        return evenly_spaced(sorted(indices, key=self.sizes.__getitem__), count)
 
     def fixed_sizes(self) -> Sizes:
         """The sizes that the model leaves free but all samples share. Empty if there are none."""
@@ -118,9 +124,3 @@ class Traffic:
             ):
                 fixed.append((port.name, sizes))
         return tuple(fixed)
-
-
-def _shuffled_in_runs(indices: list[int], rng: np.random.Generator) -> list[int]:
-    """So that any leading part, to which a time limit may cut the list, holds every kind of call."""
-    starts = rng.permutation(range(0, len(indices), NEIGHBOURS))
-    return [index for start in starts for index in indices[start : start + NEIGHBOURS]]

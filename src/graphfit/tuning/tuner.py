@@ -76,8 +76,10 @@ def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> Tuned
             search.request.notes.append(
                 "The time limit ended the search. A larger --time-limit may give a faster plan."
             )
-        search.lab.clock = Clock(_MEASURING_SHARE * limit - watch.elapsed)
+        last = Clock(_MEASURING_SHARE * limit - watch.elapsed)
+        search.lab.clock = last.share(0.5)
         timings = final_race(search)
+        search.lab.clock = last
         router.improve()
     except KeyboardInterrupt:
         if search.referee.incumbent is None:
@@ -85,17 +87,21 @@ def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> Tuned
         _log.info("Interrupted: keeping the best plan so far")
         search.request.notes.append("The search was interrupted. This is the best plan that it had verified.")
     worker.close()
-    search.remember()
-    return _pack(search, router, timings, folder, watch)
+    try:
+        search.remember()
+        return _pack(search, router, timings, folder, watch)
+    except KeyboardInterrupt:  # The search is over, so only a second one is worth losing the plan for.
+        return _pack(search, router, timings, folder, watch)
 
 
 def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Route], list[Route]]:
     """The tuned routes, and the exact fall-back. What only adds safety or breadth goes first."""
-    routes = list(router.routes())
+    side, routes = router.routes()
     fallback = [] if router.is_exact else [router.exact_route()]
     request = search.request
-    if size_of(folder, routes + fallback) <= request.max_bytes:
-        return routes, fallback
+    for kept in (side + routes, routes):
+        if size_of(folder, kept + fallback) <= request.max_bytes:
+            return kept, fallback
     while len(routes) > 1 and size_of(folder, routes) > request.max_bytes:
         routes.pop()
     if (size := size_of(folder, routes)) > request.max_bytes:
