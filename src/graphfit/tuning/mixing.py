@@ -16,8 +16,8 @@ _log = logging.getLogger("graphfit")
 _MAX_TRIALS = 10  # Each further one is another chance for a lucky candidate to slip through.
 _WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
 _BOUNDARY_DOUBT = 1.04
-_FAR_OFF = 3
-_AIM = 0.97  # Of the budget.
+_AIM = 0.95  # Of the budget.
+_MAX_STEP = 4  # The most by which one trial raises an allowance, or lowers that of the other families.
 _CURVE_BUDGETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
 
@@ -27,10 +27,18 @@ class _Family:
     """Placements that the same corrections hold for: those on one alternative, or the free mixes."""
 
     costs: Costs
-    allowance: float | None = None  # The estimated error that is thought to just keep the budget.
-    too_much: float = math.inf  # The least estimated error that broke it.
+    # A placement within the budget: its estimated squared error, and its measured squared load.
+    anchor: tuple[float, float] = (0.0, 0.0)
+    allowance: float | None = None  # The estimated squared error that is thought to just keep the budget.
+    too_much: float = math.inf
     slowdown: float | None = None  # Measured time over estimated time.
     solved: tuple[float, Solution | None] = (math.nan, None)
+
+    def reaching_aim(self, estimate: float, squared_load: float) -> float:
+        """The estimate at which the line through the anchor and this trial reaches the aim."""
+        start, start_load = self.anchor if estimate > self.anchor[0] else (0.0, 0.0)
+        slope = max(squared_load - start_load, squared_load / _MAX_STEP**2, 1e-18) / (estimate - start)
+        return min(start + max(_AIM**2 - start_load, 0) / slope, _MAX_STEP**2 * estimate)
 
 
 def _only(costs: Costs, alternative: Alternative) -> Costs:
@@ -45,60 +53,68 @@ class Mixer:
     def __init__(
         self, referee: Referee, base: Candidate, costs: Costs, added_seconds: float = 0, slowdown: float = 1
     ) -> None:
-        self._referee, self._base, self._added_seconds = referee, base, added_seconds
-        alternatives = sorted({option.alternative for option in costs.pieces})
-        self._families = [*(_Family(_only(costs, each)) for each in alternatives), _Family(costs)]
+        self._referee, self._base = referee, base
+        self._added_seconds, self._slowdown = added_seconds, slowdown
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
-        # What the latest trial showed of errors holds for the families that have had none.
-        self._allowance, self._slowdown = 0.9 * min(referee.judge.limits), slowdown
-        # One minus a cosine grows with the square of a small error.
-        self._power = 2 if referee.judge.distance is error.cosine else 1
-        if self._power == 2:
-            self._allowance = math.sqrt(2 * self._allowance)
-        if base.referring or referee.judge.distance not in (error.relative_l2, error.cosine):
-            self._allowance = math.inf  # The first trial shows how these errors relate to the estimates.
         self._tried: set[Placement] = set()
+        # This allowance serves the families that have had no trial, and follows the latest of any.
+        distance, limit = referee.judge.distance, min(referee.judge.limits)
+        self._allowance = 0.8 * (2 * limit if distance is error.cosine else limit**2)
+        if base.referring or distance not in (error.relative_l2, error.cosine):
+            self._allowance = math.inf  # The first trial shows how these errors relate to the estimates.
+        alternatives = sorted({option.alternative for option in costs.pieces})
+        self._families = [*(self._family(costs, each) for each in alternatives), _Family(costs)]
+
+    def _squared(self, load: float) -> float:
+        # One minus a cosine already grows with the square of a small error.
+        return load if self._referee.judge.distance is error.cosine else load**2
+
+    def _family(self, costs: Costs, alternative: Alternative) -> _Family:
+        """If the alternative was judged without int8, that anchors its family, or rules it out."""
+        family = _Family(_only(costs, alternative))
+        plain = self._base.builder.layout.spread(Alternative(alternative.target, alternative.precision))
+        trial = self._referee.trials.get(dataclasses.replace(self._base, placement=plain))
+        estimate = sum(option.cost.squared_error for option in family.costs.pieces)
+        if trial and trial.verdict and estimate > 0:
+            if trial.load > 1:
+                family.too_much = 0
+            else:
+                family.anchor = estimate, self._squared(trial.verdict.load)
+        return family
 
     def _proposal(self, family: _Family) -> tuple[float, _Family, Solution] | None:
-        allowance = min(family.allowance or self._allowance, family.too_much)
+        allowance = min(self._allowance if family.allowance is None else family.allowance, family.too_much)
         if family.solved[0] != allowance:
-            family.solved = allowance, solve(family.costs, allowance**2, self._max_size)
+            family.solved = allowance, solve(family.costs, allowance, self._max_size)
         solution = family.solved[1]
-        if (
-            solution is None
-            or solution.placement in self._tried
-            or (self._base.referring and solution.placement.is_exact)
-        ):
+        if solution is None or solution.placement in self._tried:
+            return None
+        if self._base.referring and solution.placement.is_exact:
             return None
         seconds = (solution.cost.seconds + self._added_seconds) * (family.slowdown or self._slowdown)
         # Boundaries are the least certain costs, so a single stage goes first where estimates are close.
         is_untried_mix = family.slowdown is None and len(set(solution.placement.pieces)) > 1
         return seconds * (_BOUNDARY_DOUBT if is_untried_mix else 1), family, solution
 
-    def _step(self, load: float) -> float:
-        """The factor on the estimated error that would bring this load to the aim."""
-        return min(4.0, (_AIM / max(load, 1e-9)) ** (1 / self._power))
-
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
-        estimate = math.sqrt(solution.cost.squared_error)
+        estimate = solution.cost.squared_error
         if trial.seconds:
             family.slowdown = trial.seconds / (solution.cost.seconds + self._added_seconds)
-        if trial.failure or math.isinf(trial.load):
-            family.too_much = estimate / 2
-        elif estimate > 0 and trial.verdict:
-            family.allowance = estimate * self._step(trial.verdict.load)
-            # After a far miss, from one wild sample or one bad layer, the others start as after a near one.
-            self._allowance = estimate * self._step(min(trial.verdict.load, _FAR_OFF))
-            if trial.load > 1 and trial.confirmed:
+        if trial.verdict is None or math.isinf(trial.load):
+            family.too_much = estimate / 4
+        elif estimate > 0:
+            searched = self._squared(trial.verdict.load)
+            family.allowance = family.reaching_aim(estimate, searched)
+            if trial.load > 1:
                 # The confirming samples never raise an allowance. After a miss there, none creeps back up.
-                family.too_much = estimate * min(self._step(trial.load), 0.9)
-                self._allowance = min(self._allowance, max(family.too_much, estimate / _FAR_OFF))
-            elif trial.load > 1:
-                family.too_much = 0.95 * estimate
+                ceiling = family.reaching_aim(estimate, self._squared(trial.load))
+                family.too_much = min(ceiling, 0.8 * estimate) if trial.confirmed else 0.9 * estimate
+            else:
+                family.anchor = max(family.anchor, (estimate, searched))
+            self._allowance = max(min(family.allowance, family.too_much), estimate / _MAX_STEP**2)
         if trial.size > self._referee.max_bytes:
-            self._max_size = (
-                min(self._max_size, solution.cost.size) * self._referee.max_bytes / trial.size - 1
-            )
+            excess = trial.size / self._referee.max_bytes
+            self._max_size = min(self._max_size, solution.cost.size) / excess - 1
             for each in self._families:
                 each.solved = math.nan, None
 
@@ -107,7 +123,7 @@ class Mixer:
         for _ in range(_MAX_TRIALS):
             proposals = filter(None, map(self._proposal, self._families))
             proposal = min(proposals, key=lambda each: each[0], default=None)
-            to_beat = math.inf if referee.best.size > referee.max_bytes else referee.best.seconds or math.inf
+            to_beat = math.inf if referee.best.size > referee.max_bytes else referee.best.rank()
             if proposal is None or proposal[0] > _WORTH_TRYING * to_beat or clock.left < 0:
                 return
             _, family, solution = proposal

@@ -250,6 +250,7 @@ class Search:
             costs.links = [Link(link.source, link.sink, math.inf, math.inf) for link in costs.links]
         if not costs.pieces:
             return
+        referee.measure_error(referee.enter(ground))
         self.mixer = Mixer(referee, ground, costs)
         self.mixer.run(self._clock.share(0.7))
         self._finishing_forms(ground, costs)
