@@ -146,3 +146,15 @@ def test_shape_arithmetic_is_pinned_to_the_host(builder_of, pin_to_host):
     layout = builder_of(model, [OrtCpu(), Accelerator()], pin_to_host, x=[2, 4]).layout
     refused = [node.op_type for node, reasons in zip(layout.nodes, layout.refusals, strict=True) if reasons]
     assert refused == (["Shape", "Mul"] if pin_to_host else [])
+
+
+def test_no_cut_hands_over_integers_that_may_need_64_bits(builder_of):
+    model = model_of(
+        """g (int64[N,64] x) => (float[N,64] y) <int64 big = {1000003}> {
+            hashed = Mul(x, big)  shifted = Add(hashed, big)  a = Cast<to = 1>(shifted)  y = MatMul(a, w)
+        }""",
+        w=weights(64, 64),
+    )
+    layout = builder_of(model, x=[4, 64]).layout
+    assert layout.cuts == [0, 3, 4]
+    assert layout.spread(OPENVINO).pieces == (ORT, OPENVINO)

@@ -124,7 +124,7 @@ def error_bound(errors: Any, distance: Distance = relative_l2) -> float:
 
     This is a one-sided 97.5% prediction interval for the mean square, taken on its logarithm because errors
     lean to the right. So the margin grows when samples are few, and when a few hold most of the error.
-    Under a heavy tail it holds less often than that, so a plan must pass it on each part of the samples.
+    Under a heavy tail it holds less often, so an int8 plan must pass it on each part of the samples.
     """
     terms = np.array(errors) if distance is top1 else np.square(errors)
     count = len(terms)

@@ -2,19 +2,19 @@
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence, Set
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from graphfit.engines.contract import Call, Compiled, Feed
+from graphfit.plan.records import Positive, Record
 
 
-class Lengths(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Lengths(Record, frozen=True):
     """For a stage whose inputs are all [batch, length], and where masked padding provably changes nothing."""
 
     mask: str
-    sizes: list[Annotated[int, msgspec.Meta(ge=1)]]
+    sizes: list[Positive]
     cropped_outputs: list[str] = []  # Those with the length on axis 1.
 
 

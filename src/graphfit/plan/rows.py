@@ -13,11 +13,10 @@ import msgspec
 import numpy as np
 
 from graphfit.engines.contract import Call, Feed
+from graphfit.plan.records import Positive, Record
 
-Positive = Annotated[int, msgspec.Meta(ge=1)]
 
-
-class Rows(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Rows(Record, frozen=True):
     """How a route regroups a batch. A token is one position of one row, or a whole row without a mask."""
 
     inputs: Annotated[list[str], msgspec.Meta(min_length=1)]  # Split on axis 0. Others are passed whole.

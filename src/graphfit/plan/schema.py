@@ -9,23 +9,19 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from graphfit.plan.lengths import Lengths
+from graphfit.plan.records import Positive, Record
 from graphfit.plan.rows import Rows
 
 FORMAT_VERSION = 1
 
 Dim = int | str | None  # A fixed size, a named one, or an unknown one.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*\Z")]  # No path can lead out of the folder.
-Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
 def _require_among(names: Iterable[str | None], known: Container[str], what: str) -> None:
     for name in names:
         if name is not None and name not in known:
             raise ValueError(f"{name!r} is not among {what}")
-
-
-class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
 
 
 class Port(Record, frozen=True):

@@ -36,6 +36,11 @@ class Candidate:
         return self.placement.is_exact and not any(f.lossy and f.name in self.settings.forms for f in FORMS)
 
     @property
+    def is_unfitted(self) -> bool:
+        """Whether it holds no number that came from the samples."""
+        return not (self.placement.recipes or self.referring)
+
+    @property
     def gains_from_static_shapes(self) -> bool:
         return any(self.builder.target_of(each).gains_from_static_shapes for each in self.placement.pieces)
 

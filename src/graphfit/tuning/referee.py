@@ -133,24 +133,35 @@ class Referee:
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:
             with self._at_risk(trial):
-                trial.verdict = self.verdict_on(trial.candidate, self.parts.search)
-                trial.load = trial.verdict.load
+                verdict = self.verdict_on(trial.candidate, self.parts.search)
+                if trial.candidate.is_unfitted and verdict.error < verdict.limit < verdict.bound:
+                    verdict = self.verdict_on(trial.candidate, self.parts.search + self.parts.calibration)
+                trial.verdict, trial.load = verdict, verdict.load
+
+    def _confirm(self, candidate: Candidate, searched: Verdict) -> tuple[Verdict, float]:
+        """The verdict on the confirming samples, and the most of the budget that any check used."""
+        calibration, search, confirmation = self.parts
+        if not confirmation:
+            return searched, searched.load
+        confirmed = self.verdict_on(candidate, confirmation)
+        load = max(searched.load, confirmed.load)
+        has_tail = any(each.bound > _HEAVY_TAIL * each.error for each in (searched, confirmed))
+        if candidate.is_unfitted and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
+            # All samples are unseen to it, and together they give a narrower margin than each part does.
+            return confirmed, self.verdict_on(candidate, search + calibration + confirmation).load
+        if load <= 1 and (has_tail or candidate.referring):
+            load = max(load, self.verdict_on(candidate, calibration).load)
+        return confirmed, load
 
     def verify_exact(self, trial: Trial) -> bool:
         return trial.candidate.is_exact and self.verify(trial) and self.is_known_exact(trial.candidate)
 
     def verify(self, trial: Trial) -> bool:
-        """Each part of the samples must keep the budget by itself, margin included."""
+        """A candidate that was fitted to the samples must keep the budget, with a margin, on each part."""
         self.measure_error(trial)
         if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
             with self._at_risk(trial):
-                confirmation = self.parts.confirmation
-                confirmed = self.verdict_on(trial.candidate, confirmation) if confirmation else trial.verdict
-                load = max(trial.load, confirmed.load)
-                has_tail = any(v.bound > _HEAVY_TAIL * v.error for v in (trial.verdict, confirmed))
-                if load <= 1 and (has_tail or trial.candidate.referring):
-                    load = max(load, self.verdict_on(trial.candidate, self.parts.calibration).load)
-                trial.confirmed, trial.load = confirmed, load
+                trial.confirmed, trial.load = self._confirm(trial.candidate, trial.verdict)
         return trial.is_verified
 
     def is_faster(self, trial: Trial, rival: Trial) -> bool:

@@ -5,6 +5,8 @@ import onnx_ir as ir
 import pytest
 from onnx import helper, numpy_helper
 
+from graphfit.engines import openvino
+from graphfit.engines.contract import Settings
 from graphfit.errors import InputError
 from graphfit.formats import dialect_of, read_model, write_model
 from graphfit.formats.onnx.write import write
@@ -169,3 +171,11 @@ def test_only_shapes_that_no_runtime_can_infer_are_written():
     )
     written = onnx.load_from_string(dialect_of(model).serialize(model))
     assert [info.name for info in written.graph.value_info] == ["b"]
+
+
+def test_openvino_reads_a_file_with_two_opsets_and_no_producer(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 2]>
+        g (float[2] x) => (float[2] y) { y = Neg(x) }"""
+    write_model(read_model(onnx.parser.parse_model(text)), tmp_path / "model.onnx")
+    call = openvino.compile_model(tmp_path / "model.onnx", ["y"], Settings("cpu", "float32", 1, {})).caller()
+    assert call({"x": np.array([1, 2], np.float32)})[0].tolist() == [-1, -2]

@@ -1,0 +1,121 @@
+"""Single steps of the search, with the candidates chosen by the test instead of by a timing."""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+import pytest
+
+import graphfit
+from graphfit.formats import dialect_of
+from graphfit.measure.cache import Cache
+from graphfit.measure.clock import Clock
+from graphfit.measure.error import sample_errors
+from graphfit.measure.worker import Worker
+from graphfit.placement.alternatives import Placement
+from graphfit.precision.recipes import STATIC
+from graphfit.tuning import study
+from graphfit.tuning.referral import referrals
+from graphfit.tuning.request import Options, Request
+from graphfit.tuning.routing import Router
+from graphfit.tuning.search import Search
+from tests.graph.encoders import MEAN, encoder, padded
+from tests.models import model_of, perceptron, samples, weights
+
+
+@pytest.fixture
+def search_of(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphfit.tuning.search.TIMING_SECONDS", 0.0)
+    with contextlib.closing(Worker()) as worker:
+
+        def make(model, **options):
+            search = Search(Request(model, Options(cache=False, **options)), worker, tmp_path, Clock(600))
+            search._baselines()
+            return search
+
+        yield make
+
+
+def all_in_int8(search):
+    ground = search.baselines[0].candidate
+    builder = ground.builder
+    builder.recipes = study.int8_recipes(
+        search.request, search.referee, builder.layout, Cache(None), Clock(600)
+    )
+    sites = tuple((site, STATIC) for site, recipes in enumerate(builder.recipes) if recipes)
+    return dataclasses.replace(ground, placement=Placement(ground.placement.pieces, sites))
+
+
+def test_running_close_calls_again_removes_most_of_a_classifiers_error(search_of):
+    model = model_of(
+        "g (float[1,64] x) => (float[1,2] y) { logits = MatMul(x, w)  y = Softmax(logits) }",
+        w=20 * weights(64, 2),
+    )
+    search = search_of(model, samples=samples(512, 1, 64), max_error=0.002, targets="ort:cpu")
+    referee, candidate = search.referee, all_in_int8(search)
+    [plain] = referee.race([candidate])
+    assert not referee.verify(plain)
+    rule, _ = referrals(referee, candidate)[-1]
+    referring = referee.enter(dataclasses.replace(candidate, referring=rule))
+    assert referee.verify(referring)
+    assert referring.verdict.error < plain.verdict.error / 10
+
+
+def test_errors_that_all_samples_share_give_no_referral(search_of):
+    search = search_of(perceptron(), samples=samples(64, 16, 64), max_error=0.001, targets="ort:cpu")
+    candidate = all_in_int8(search)
+    assert not search.referee.verify(search.referee.race([candidate])[0])
+    assert referrals(search.referee, candidate) == []
+
+
+def test_a_lossy_route_keeps_the_samples_sizes_until_others_were_checked(search_of):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.2, targets="ort:cpu")
+    [trial] = search.referee.race([all_in_int8(search)])
+    assert search.referee.verify(trial)
+    search.referee.incumbent, router = trial, Router(search)
+    assert [route.guard.shapes for route in router.routes()[1]] == [{"x": [4, 64]}, {}]
+    router.improve()
+    assert router.routes()[1] == [trial.candidate.route()]
+    assert not router.is_exact
+
+
+def test_float32_counts_as_exact_only_once_it_is_measured_so(search_of):
+    search = search_of(perceptron(), samples=samples(32, 4, 64), max_error=0.5, targets="ort:cpu")
+    wrong = search.request.model.clone()
+    bias = wrong.graph.initializers["b2"]
+    bias.const_value = type(bias.const_value)(bias.const_value.numpy() + 0.01)
+    trial = search.referee.enter(search._wholes("wrong", wrong)[0])
+    assert search.referee.verify(trial)
+    assert not search.referee.verify_exact(trial)
+    assert search.referee.verify_exact(search.baselines[0])
+
+
+def test_a_sample_with_a_nan_does_not_turn_int8_off(search_of):
+    feeds = samples(32, 4, 64)
+    for feed in feeds[::2]:
+        feed["x"][0, 0] = np.nan
+    search = search_of(perceptron(), samples=feeds, max_error=0.1, targets="ort:cpu")
+    assert len(all_in_int8(search).placement.recipes) == 3
+
+
+def test_padded_queries_and_trimmed_batches_give_the_originals_outputs(search_of):
+    model = encoder(MEAN, "float[B,4] y")
+    queries = [padded([length], seed=length) for length in range(3, 40)]
+    batches = [padded([30, 3, 12, 7] * 8, seed=seed) for seed in range(8)]
+    search = search_of(model, samples=queries + batches, targets="openvino:cpu")
+    ground, shaping = search.baselines[0].candidate, search.shaping
+    rows, _ = shaping.row_policies(search.lab.run_original, 2)
+    assert rows.mask == shaping.lengths.mask == "mask"
+    assert max(shaping.lengths.sizes) <= 39
+    for candidate in (ground.with_settings(lengths=shaping.lengths), ground.with_settings(rows=rows)):
+        assert search.referee.verify(search.referee.enter(candidate))
+
+
+def test_mixed_traffic_runs_right_at_sizes_that_no_sample_has(monkeypatch):
+    monkeypatch.setattr("graphfit.tuning.search.TIMING_SECONDS", 0.0)
+    model = encoder(MEAN, "float[B,4] y")
+    feeds = [padded([3 + seed], seed=seed) for seed in range(8)]
+    feeds += [padded([30, 3, 12, 7] * 8, seed=seed) for seed in range(8)]
+    session, original = graphfit.load(graphfit.tune(model, samples=feeds)), dialect_of(model).runner(model)
+    for feed in (padded([1]), padded([90]), padded([5, 2]), padded([50, 4, 9] * 30)):
+        assert max(sample_errors(original(feed), session.run(None, feed))) < 1e-4
