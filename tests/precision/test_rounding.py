@@ -5,7 +5,7 @@ from graphfit.graph.layers import Layer, Site
 from graphfit.precision import grids, statistics
 from graphfit.precision.rounding import quantize_layer
 from graphfit.precision.sensitivity import steady_mean
-from graphfit.precision.statistics import Moments, Ranges
+from graphfit.precision.statistics import FOLDS, Moments, Ranges
 from tests.models import weights
 
 WIDTH = 96
@@ -22,7 +22,7 @@ def calibrated(matrix):
     layer = Layer("n", "x", "y", matrix[None, :, :, None], weights(len(matrix)), channel_axis=-1)
     ranges, moments = Ranges(WIDTH), Moments(layer, 32)
     for seed in range(32):
-        ranges.add(x := correlated(64, seed), -1)
+        ranges.add(x := correlated(64, seed), -1, seed % FOLDS)
         moments.add(x, np.random.default_rng(0))
     return layer, moments, grids.static_grid(ranges, layer.channel_gain, shifted=True, headroom=1)
 
@@ -63,7 +63,7 @@ def test_steps_for_each_channel_beat_one_for_the_tensor():
 def test_zero_is_exact_on_every_grid_and_padding_gets_no_shift():
     layer, _, shifted = calibrated(weights(32, WIDTH))
     ranges = Ranges(WIDTH)
-    ranges.add(correlated(64, 0), -1)
+    ranges.add(correlated(64, 0), -1, 0)
     unshifted = grids.static_grid(ranges, layer.channel_gain, shifted=False, headroom=1)
     assert not unshifted.shift.any()
     for grid in (shifted, unshifted, grids.for_convolution(shifted)):
@@ -72,8 +72,8 @@ def test_zero_is_exact_on_every_grid_and_padding_gets_no_shift():
 
 def test_a_channel_that_was_silent_in_calibration_still_has_a_range():
     ranges = Ranges(3)
-    for _ in range(4):
-        ranges.add(np.array([[0.0, 1.0, 2.0]]), -1)
+    for fold in range(FOLDS):
+        ranges.add(np.array([[0.0, 1.0, 2.0]]), -1, fold)
     grid = grids.static_grid(ranges, np.ones(3), shifted=True, headroom=1)
     assert not grid.signed
     assert grid.step[0] * 255 > 0.1
@@ -84,3 +84,14 @@ def test_one_wild_sample_does_not_decide_the_ranking():
     steady = steady_mean(squared_errors)
     assert steady[1] > steady[0]
     assert steady.sum() == pytest.approx(squared_errors.mean(axis=0).sum())
+
+
+def test_ranges_widen_where_sources_differ():
+    def reach(scales):
+        ranges = Ranges(WIDTH)
+        for fold, scale in enumerate(scales):
+            ranges.add(scale * correlated(512, fold), -1, fold)
+        grid = grids.static_grid(ranges, np.ones(WIDTH), shifted=True, headroom=1)
+        return np.median(255 * grid.step / (ranges.high[0] - ranges.low[0]))
+
+    assert reach([1, 1, 1, 2]) > 1.2 * reach([1, 1, 1, 1])

@@ -48,3 +48,10 @@ def test_a_wanted_shape_sets_other_samples_aside():
     assert Traffic(feeds, INPUTS, {"x": [1, 4]}).others == [2]
     with pytest.raises(InputError, match="No sample has the shape"):
         Traffic(feeds, INPUTS, {"x": [3, 4]})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_most_sources_lie_in_one_part_alone(seed):
+    parts = Traffic(samples(128, 1, 4), INPUTS, {}).split(seed)
+    calibrated = {index // 16 for index in parts.calibration}
+    assert len(calibrated & {index // 16 for index in parts.search + parts.confirmation}) <= 2

@@ -11,8 +11,7 @@ from graphfit.formats import dialect_of
 from graphfit.graph.layers import Layer, Site
 from graphfit.graph.pieces import exposing
 from graphfit.measure.clock import Clock
-from graphfit.measure.error import NEIGHBOURS
-from graphfit.precision.statistics import Moments, Ranges
+from graphfit.precision.statistics import FOLDS, Moments, Ranges
 
 
 @dataclass
@@ -41,12 +40,16 @@ def calibrate(
     names = list(dict.fromkeys(name for name, _ in ranges))
     dialect, rng = dialect_of(model), np.random.default_rng(seed)
     run = dialect.runner(exposing(model, names))
-    for index, feed in enumerate(feeds):
-        if clock.left < 0 and index >= 2 * NEIGHBOURS:
+    # A fold is one stretch of the feeds, and so tends to have its own sources. The folds take turns.
+    folds = np.array_split(np.arange(len(feeds)), FOLDS)
+    for _, fold, index in sorted(
+        (n, fold, i) for fold, each in enumerate(folds) for n, i in enumerate(rng.permutation(each))
+    ):
+        if clock.left < 0 and result.samples >= 2 * FOLDS:
             break
-        values = {name: finite(x) for name, x in zip(names, run(feed), strict=True)}
+        values = {name: finite(x) for name, x in zip(names, run(feeds[index]), strict=True)}
         for (name, axis), reach in ranges.items():
-            reach.add(values[name], axis, same_source=len(feeds) > 4 * NEIGHBOURS and index % NEIGHBOURS > 0)
+            reach.add(values[name], axis, fold)
         for layer, moments in result.moments.items():
             moments.add(values[layer.input], rng)
         result.samples += 1

@@ -35,7 +35,7 @@ def static_grid(ranges: Ranges, gain: np.ndarray, shifted: bool, headroom: float
     """A step for each channel. Without `shifted`, zero maps to zero, as padding needs.
 
     A wide range rounds coarsely and a narrow one clips. Clipping is judged on held-out data: ranges taken
-    without each channel's farthest sample are tried on that sample. `headroom` widens the result further.
+    without each channel's farthest fold are tried on that fold. `headroom` widens the result further.
     """
     gain = np.maximum(gain, 1e-6 * gain.max() + 1e-30)
     lowest, highest = ranges.low, ranges.high

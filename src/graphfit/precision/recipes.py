@@ -19,7 +19,7 @@ from graphfit.precision.rounding import quantize_layer
 from graphfit.precision.sensitivity import OutputError, Probe, local_error
 
 STATIC = 0  # A recipe is the size of its dynamic groups, or this for a grid that calibration fixed.
-_HEADROOMS = (1.0, 1.2, 1.5)
+_HEADROOMS = (1.0, 1.25, 1.6, 2.0)
 _log = logging.getLogger("graphfit")
 
 
@@ -79,7 +79,7 @@ def make_recipes(
     clock.check()
     probe = Probe(model, sites, distance)
     choices = [_static_grids(sites, calibration, headroom) for headroom in _HEADROOMS]
-    static = probe.best_of(choices, search_feeds, clock.share(0.03))
+    static = probe.widest_good(choices, search_feeds, clock.share(0.05))
     dynamic = {
         index: grids.dynamic_grid(calibration.moments[site.lead].channel_power(), site.channel_gain)
         for index, site in enumerate(sites)

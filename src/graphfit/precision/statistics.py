@@ -8,23 +8,23 @@ from graphfit.graph.layers import Layer
 
 # Weights are rounded in runs of at most this many inputs. Time and memory grow with its square.
 MAX_BLOCK = 1536
+FOLDS = 4
 
 
 class Ranges:
-    """How far each channel reaches. The second-farthest source of samples shows what an unseen one may do."""
+    """How far each channel reaches. The second-farthest fold of samples shows what unseen ones may do."""
 
     def __init__(self, channels: int) -> None:
-        # [the current source, the farthest before it, the second-farthest], counting zero as seen.
-        self._above, self._below = np.zeros((3, channels)), np.zeros((3, channels))
+        self._above, self._below = (
+            np.zeros((FOLDS, channels)),
+            np.zeros((FOLDS, channels)),
+        )  # Zero counts as seen.
         self.positions = 0
 
-    def add(self, x: np.ndarray, channel_axis: int, same_source: bool = False) -> None:
+    def add(self, x: np.ndarray, channel_axis: int, fold: int) -> None:
         others = tuple(axis for axis in range(x.ndim) if axis != channel_axis % x.ndim)
-        extremes = x.max(axis=others, initial=0), -x.min(axis=others, initial=0)
-        for side, extreme in zip((self._above, self._below), extremes, strict=True):
-            if not same_source:
-                side[1:], side[0] = _two_largest(side), 0
-            np.maximum(side[0], extreme, out=side[0])
+        self._above[fold] = np.maximum(self._above[fold], x.max(axis=others, initial=0))
+        self._below[fold] = np.maximum(self._below[fold], -x.min(axis=others, initial=0))
         self.positions += x.size // x.shape[channel_axis]
 
     @property
@@ -38,7 +38,7 @@ class Ranges:
 
 
 def _two_largest(rows: np.ndarray) -> np.ndarray:
-    return np.sort(rows, axis=0)[:0:-1]
+    return np.sort(rows, axis=0)[:-3:-1]
 
 
 class Moments:

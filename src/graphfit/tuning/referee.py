@@ -20,6 +20,7 @@ from graphfit.tuning.traffic import Parts
 _log = logging.getLogger("graphfit")
 _EXACT_SAMPLES = 8  # Float rounding varies little between samples.
 _HOPELESS_LOAD = 3
+_UNLIKE = 1.25  # Parts whose errors differ this much are no fair picture of the third.
 _HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
 
 
@@ -149,7 +150,8 @@ class Referee:
         if candidate.is_unfitted and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
             # All samples are unseen to it, and together they give a narrower margin than each part does.
             return confirmed, self.verdict_on(candidate, search + calibration + confirmation).load
-        if load <= 1 and (has_tail or candidate.referring):
+        parts_differ = not 1 / _UNLIKE <= searched.error / max(confirmed.error, 1e-30) <= _UNLIKE
+        if load <= 1 and (has_tail or parts_differ or candidate.referring):
             load = max(load, self.verdict_on(candidate, calibration).load)
         return confirmed, load
 

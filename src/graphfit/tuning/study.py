@@ -8,6 +8,7 @@ from graphfit.errors import EngineError
 from graphfit.formats import dialect_of
 from graphfit.measure.cache import Cache
 from graphfit.measure.clock import Clock
+from graphfit.measure.error import NEIGHBOURS
 from graphfit.placement.alternatives import Alternative, Costs, Placement
 from graphfit.placement.costs import Meter
 from graphfit.placement.layout import Layout
@@ -17,6 +18,11 @@ from graphfit.tuning.referee import Referee
 from graphfit.tuning.request import Request
 
 _log = logging.getLogger("graphfit")
+
+
+def _unlike_first(samples: list[int]) -> list[int]:
+    """Probing may have time for only the first few, so those should be no neighbours."""
+    return [sample for offset in range(NEIGHBOURS) for sample in samples[offset::NEIGHBOURS]]
 
 
 def int8_recipes(
@@ -38,7 +44,10 @@ def int8_recipes(
     cache = cache.within(layout.digest, needs)
     recipes = cache.get("recipes", list[SiteRecipes | None])
     if recipes is None:
-        feeds = request.samples.take(referee.parts.calibration), request.samples.take(referee.parts.search)
+        feeds = (
+            request.samples.take(sorted(referee.parts.calibration)),
+            request.samples.take(_unlike_first(referee.parts.search)),
+        )
         distance, seed = request.judge.smooth_error, request.options.seed
         try:
             recipes = make_recipes(layout.model, layout.sites, *feeds, needs, distance, seed, clock)
@@ -60,7 +69,7 @@ def measured_costs(
     cache = cache.within(base.builder.layout.digest, base.builder.recipes_digest, base.settings, alternatives)
     costs = cache.get("costs", Costs)
     if costs is None:
-        samples = referee.parts.search
+        samples = _unlike_first(referee.parts.search)
         meter = Meter(
             base.builder, base.settings, referee.lab, referee.judge, referee.feeds, samples, whole_seconds
         )

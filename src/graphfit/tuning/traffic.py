@@ -81,17 +81,21 @@ class Traffic:
                 f"An error budget needs at least {MIN_SAMPLES} distinct samples, and there are "
                 f"{len(indices)}. Give more (100 or so work well), or leave out --max-error."
             )
-        rng, turns = np.random.default_rng(seed), itertools.cycle([0, 1, 0, 2])
+        rng = np.random.default_rng(seed)
         placed: list[list[tuple[float, list[int]]]] = [[], [], []]
         for group in self.groups():
-            # Neighbours stay together, or crops of one photo would land on both sides.
-            step = NEIGHBOURS if len(group) >= 12 * NEIGHBOURS else 1
-            for order, start in enumerate(rng.permutation(range(0, len(group), step))):
-                placed[next(turns)].append((order // 4 * step / len(group), group[start : start + step]))
+            # Each part is one stretch. Samples near each other often share a source, such as a recording, and
+            # ranges that were calibrated on a source look far safer on it than they are on a new one.
+            turned = np.roll(group, rng.integers(len(group)))
+            for runs, stretch in zip(
+                placed, np.split(turned, [len(group) // 2, 3 * len(group) // 4]), strict=True
+            ):
+                starts = rng.permutation(range(0, len(stretch), NEIGHBOURS))
+                runs += [
+                    (n / len(starts), stretch[at : at + NEIGHBOURS].tolist()) for n, at in enumerate(starts)
+                ]
         # The groups are interleaved, so that a part still holds each when a limit cuts it short.
-        ordered = (
-            [index for _, run in sorted(runs, key=lambda each: each[0]) for index in run] for runs in placed
-        )
+        ordered = ([index for _, run in sorted(runs) for index in run] for runs in placed)
         limits = MAX_CALIBRATION, MAX_JUDGED, MAX_JUDGED
         return Parts(*(part[:limit] for part, limit in zip(ordered, limits, strict=True)))
 
