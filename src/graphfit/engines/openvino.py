@@ -1,6 +1,7 @@
 """OpenVINO."""
 
 import functools
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence, Set
@@ -14,6 +15,7 @@ from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed, Kernel, Settings
 
 _HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+_LARGE_ELEMENTS = 1 << 15
 _CAPABILITIES = {"FP32": "float32", "BF16": "bfloat16", "FP16": "float16", "INT8": "int8"}
 
 # The public `infer` spends longer on converting its arguments than a small model takes to run.
@@ -97,14 +99,28 @@ class _Compiled:
     def caller(self, borrowed: Set[str] = frozenset()) -> Call:
         return self.bind(self.model.create_infer_request(), borrowed)
 
+    def _is_large_and_fixed(self, place: int) -> bool:
+        shape = self.model.output(place).get_partial_shape()
+        return shape.is_static and math.prod(shape.to_shape()) >= _LARGE_ELEMENTS
+
     def bind(self, request: openvino.InferRequest, borrowed: Set[str] = frozenset()) -> Call:
         inputs, output = self._inputs, request.get_output_tensor
         lent = [(place, name in borrowed) for place, name in self._outputs]
+        # A large output of fixed size is computed straight into an array for the caller, which spares a copy.
+        buffers = {i: output(i).data for i, is_lent in lent if not is_lent and self._is_large_and_fixed(i)}
+        in_place = [(i, buffer.shape, buffer.dtype) for i, buffer in buffers.items()]
 
         def call(feed: Feed) -> list[Any]:
-            # Each call sets every input anew, so the request never writes into an earlier caller's array.
+            # Each call sets these anew, so the request never writes into an earlier caller's array.
+            arrays = {}
+            for i, shape, dtype in in_place:
+                arrays[i] = np.empty(shape, dtype)
+                request.set_output_tensor(i, openvino.Tensor(arrays[i], True))
             _infer(request, {inputs[k]: _tensor(v) for k, v in feed.items() if k in inputs}, True, False)
-            return [output(i).data if is_lent else output(i).data.copy() for i, is_lent in lent]
+            return [
+                arrays[i] if i in arrays else output(i).data if is_lent else output(i).data.copy()
+                for i, is_lent in lent
+            ]
 
         return call
 

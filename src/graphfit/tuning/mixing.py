@@ -24,7 +24,7 @@ _SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
 
 @dataclasses.dataclass
 class _Family:
-    """Placements that the same corrections hold for: those on one alternative, or the free mixes."""
+    """Placements that the same corrections hold for: those on one alternative, or the mixes."""
 
     costs: Costs
     # A placement within the budget: its estimated squared error, and its measured squared load.
@@ -63,7 +63,9 @@ class Mixer:
         if base.referring or distance not in (error.relative_l2, error.cosine):
             self._allowance = math.inf  # The first trial shows how these errors relate to the estimates.
         alternatives = sorted({option.alternative for option in costs.pieces})
-        self._families = [*(self._family(costs, each) for each in alternatives), _Family(costs)]
+        # Mixes without int8 get a narrower margin, so what the others learn does not hold for them.
+        in_float = _Family(Costs(costs.pieces, [], costs.links), allowance=self._allowance)
+        self._families = [*(self._family(costs, each) for each in alternatives), in_float, _Family(costs)]
 
     def _squared(self, load: float) -> float:
         # One minus a cosine already grows with the square of a small error.
