@@ -9,7 +9,8 @@ from tests.models import model_of
 @pytest.mark.parametrize("name", ["ort", "openvino"])
 def test_large_outputs_belong_to_the_caller(name, tmp_path):
     model = model_of(
-        """g (float[256,256] x) => (float[256,256] y, float[256,256] same, float[65536] flat, bool[256,256] big)
+        """g (float[256,256] x)
+            => (float[256,256] y, float[256,256] same, float[65536] flat, bool[256,256] big)
             <int64[1] all = {-1}, float one = {1}> {
             y = Neg(x)  same = Identity(x)  flat = Reshape(y, all)  big = Greater(x, one)
         }"""
