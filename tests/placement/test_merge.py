@@ -105,6 +105,8 @@ def test_fixed_sizes_reach_the_inner_stages(builder_of, tmp_path):
 )
 def test_every_layer_in_int8_has_about_the_expected_error(builder_of, tmp_path, target, model, shape, recipe):
     builder, feeds = builder_of(model, x=shape), samples(48, *shape)
+    if recipe not in (STATIC, *builder.layout.targets[target].dynamic_groups):
+        pytest.skip("the target has no dynamic int8 here")
     with_recipes(builder, feeds)
     sites = tuple((site, recipe) for site in range(len(builder.layout.sites)))
     placement = Placement(builder.layout.everywhere(Alternative(target, "float32", recipe)).pieces, sites)

@@ -40,11 +40,12 @@ def _is_dynamic_point_convolution(node: ir.Node) -> bool:
 class OpenVinoCpu(EngineTarget):
     name = "openvino:cpu"
     device = "cpu"
-    dynamic_groups = (32, 128)
     gains_from_static_shapes = True
     narrows_int64 = True
 
     def __init__(self) -> None:
+        # Under a cap, its dynamic kernels give garbage or crash. On a CPU that really is older, they work.
+        self.dynamic_groups = () if cpu.instruction_cap() else (32, 128)
         self._read_faults: dict[tuple[object, ...], str | None] = {}
 
     def describe(self) -> str:
