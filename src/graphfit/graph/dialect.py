@@ -1,21 +1,19 @@
 """What general code may ask about the ops of a model format."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from graphfit.engines.contract import Call
 from graphfit.errors import EngineError
 from graphfit.graph import walk
 from graphfit.graph.facts import Fact, Facts
 from graphfit.graph.layers import Layer
 from graphfit.graph.quantized import Int8Style, QuantizedLayer
-
-Feed: TypeAlias = Mapping[str, Any]
-Runner: TypeAlias = Callable[[Feed], list[Any]]
 
 
 class EndlessLoop(EngineError):
@@ -93,7 +91,7 @@ class Dialect(abc.ABC):
         """Write the model, so that `path` holds either all of it or what it held before."""
 
     @abc.abstractmethod
-    def runner(self, model: ir.Model, loop_seconds: float | None = None) -> Runner:
+    def runner(self, model: ir.Model, loop_seconds: float | None = None) -> Call:
         """The model as it is now, unoptimized on its reference engine. Failures raise EngineError.
 
         A model with a loop raises EndlessLoop if a call takes over `loop_seconds`.

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from graphfit.engines.contract import Call, Feed
 from graphfit.errors import EngineError
-from graphfit.graph.dialect import EndlessLoop, Feed, Runner
+from graphfit.graph.dialect import EndlessLoop
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,7 @@ _WANTED = 3
 _MAX_ELEMENTS = 1 << 26
 
 
-def runnable_feeds(model: ir.Model, run: Runner, seed: int = 0) -> list[tuple[Feed, list[Any]]]:
+def runnable_feeds(model: ir.Model, run: Call, seed: int = 0) -> list[tuple[Feed, list[Any]]]:
     """A few seeded feeds on which `run` succeeds, each with its outputs. Raises EngineError if none does."""
     random = np.random.default_rng(seed)
     cases: list[tuple[Feed, list[Any]]] = []

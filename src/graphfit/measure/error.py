@@ -1,7 +1,7 @@
 """How far a model's outputs are from the original's, and how sure that figure is."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,11 @@ ROUNDING = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 FRESH_SAMPLES = 48
 # Samples next to each other often share a source, such as crops of one photo, and then count for less.
 NEIGHBOURS = 4
+
+
+def rounding_of(type_names: Container[str]) -> float:
+    """What rounding may cost in a model that has these types, and never less than in float32."""
+    return max(bound for name, bound in ROUNDING.items() if name in type_names or name == "float32")
 
 
 def relative_l2(original: np.ndarray, candidate: np.ndarray) -> float:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of, read_model
-from graphfit.graph.dialect import Feed
 from graphfit.measure import error as metrics
 from graphfit.passes.registry import Pass
 from graphfit.pipeline.replay import Replay

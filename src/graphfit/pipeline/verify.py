@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from graphfit.engines.contract import Call, Feed
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of
 from graphfit.graph import walk
-from graphfit.graph.dialect import Feed, Runner
 from graphfit.graph.facts import Facts
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.measure import error as metrics
@@ -67,7 +67,7 @@ class Verifier:
         return Verification("verified", detail, worst, self._tolerance)
 
 
-def run_sample(run: Runner, feed: Feed) -> list[Any]:
+def run_sample(run: Call, feed: Feed) -> list[Any]:
     try:
         return run(feed)
     except EngineError as error:
@@ -100,4 +100,4 @@ def _tolerance(model: ir.Model) -> float:
         facts[value].dtype for graph in walk.all_graphs(model) for node in graph for value in node.outputs
     }
     types = {dtype.numpy().name for dtype in dtypes if dtype}
-    return max(bound for name, bound in metrics.ROUNDING.items() if name in types or name == "float32")
+    return metrics.rounding_of(types)

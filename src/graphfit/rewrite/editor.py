@@ -128,13 +128,6 @@ class Editor(View):
         self._move_readers(old, new)
         self._drop_constant(old)
 
-    def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
-        old = node.inputs[index]
-        node.replace_input_with(index, value)
-        self.version += 1
-        self._touched.append(node)
-        self._attribute(node, self.discard(old), [])
-
     def discard(self, value: ir.Value | None) -> list[ir.Node]:
         """Drop `value` if nothing needs it, and then whatever only it needed. Gives the nodes that went."""
         producer = None if value is None else value.producer()

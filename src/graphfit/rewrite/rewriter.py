@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from graphfit.engines.contract import Feed
 from graphfit.errors import InputError
 from graphfit.graph import walk
 from graphfit.graph.check import check_and_sort
-from graphfit.graph.dialect import Feed
 from graphfit.graph.facts import Facts
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.names import Names

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from graphfit.engines.contract import Feed
 from graphfit.formats import dialect_of, read_model
 from graphfit.graph import walk
-from graphfit.graph.dialect import Feed
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.rewrite.rewriter import Rewriter
 from graphfit.rewrite.rule import Step

@@ -190,7 +190,7 @@ class Referee:
             return True
         if max(trial.size, self.best.size) > self.max_bytes and trial.size != self.best.size:
             return trial.size < self.best.size
-        return (trial.seconds or math.inf) < (self.best.seconds or math.inf)
+        return trial.rank() < self.best.rank()
 
     def offer(self, trial: Trial) -> bool:
         """Make it the incumbent if it is better, and verified."""

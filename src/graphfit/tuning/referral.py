@@ -38,6 +38,8 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
         for t in trials
         if t.verdict and 1 < t.load < np.inf and t.verdict.bound > _HEAVY_TAIL * t.verdict.error
     ]
+    if not missed or missed[0].verdict is None:
+        return []
     exact = [
         trial
         for trial in trials
@@ -45,7 +47,7 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
         if trial.candidate.settings.shapes in ((), ground.settings.shapes)
     ]
     authority = next((trial for trial in sorted(exact, key=Trial.rank) if referee.verify_exact(trial)), None)
-    if not missed or authority is None or missed[0].verdict is None:
+    if authority is None:
         return []
     name = missed[0].verdict.output
     output, samples = referee.judge.outputs.index(name), referee.parts.calibration + referee.parts.search

@@ -88,8 +88,7 @@ def _wanted_budget(options: Options) -> tuple[MaxError | None, str | error.Dista
 
 def _rounding(model: ir.Model) -> float:
     values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
-    types = {"float32", *(value.dtype.numpy().name for value in values if value.dtype)}
-    return max(bound for name, bound in error.ROUNDING.items() if name in types)
+    return error.rounding_of({value.dtype.numpy().name for value in values if value.dtype})
 
 
 class Request:

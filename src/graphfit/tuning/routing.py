@@ -32,12 +32,16 @@ class Router:
         self._by_size: list[tuple[int, Candidate]] = []
         self._for_one_row: Candidate | None = None
         self._general: Candidate | None = None
-        self._is_general = False  # The incumbent was seen to keep the budget on shapes that no sample has.
+
+    @property
+    def _is_general(self) -> bool:
+        """Whether the incumbent was seen to keep the budget on shapes that no sample has."""
+        return self._general == self._referee.best.candidate
 
     def _verified(self) -> list[Trial]:
         trials = (trial for trial in self._referee.trials.values() if trial.is_verified)
         fitting = [trial for trial in trials if trial.size <= self._referee.max_bytes]
-        return sorted(fitting, key=lambda trial: (trial is not self._referee.best, trial.seconds or math.inf))
+        return sorted(fitting, key=lambda trial: (trial is not self._referee.best, trial.rank()))
 
     def improve(self) -> None:
         with contextlib.suppress(OutOfTime):
@@ -110,10 +114,10 @@ class Router:
         for trial in trials[:_TRIES]:
             general = trial.candidate.with_settings(shapes=())
             if self._holds(general, unusual) and (general == trial.candidate or self._holds(general, usual)):
-                self._general, self._is_general = general, general == best
+                self._general = general
                 if not (self._is_general or has_fixed_sizes or best.settings.shapes):
                     # No guard can tell the incumbent's feeds from the others, so this one serves all.
-                    referee.incumbent, self._is_general = trial, general == trial.candidate
+                    referee.incumbent = trial
                 return
         if not (has_fixed_sizes or best.settings.shapes):
             exact = next((trial for trial in trials if referee.is_known_exact(trial.candidate)), None)

@@ -48,7 +48,7 @@ class Search:
         self.request, self._folder, self._clock = request, folder, clock
         self._cache, self._toggles = cache_for(request), request.toggles
         self._frozen, self.unfed = request.frozen_model()
-        self.shaping = Shaping(request)
+        self.shaping = Shaping(request, self._frozen)
         self.baselines: list[Trial] = []
         self.mixer: Mixer | None = None
 
@@ -210,12 +210,13 @@ class Search:
         if ground.settings.rows:
             return ground
         static = [each for each in contenders if each.gains_from_static_shapes]
-        rivals = [each.with_settings(shapes=sizes) for each in static if (sizes := shaping.fixed_sizes())]
+        fixed = shaping.fixed_sizes()
+        rivals = [each.with_settings(shapes=fixed) for each in static if fixed]
         is_small = fastest.rank() < _SMALL_SECONDS_PER_NODE * len(ground.builder.layout.nodes)
         if is_small and self.request.traffic.has_single_rows and not self.request.options.single_stage:
             rivals += [each.with_settings(lengths=shaping.lengths) for each in static if shaping.lengths]
         # Int8 gains more from sizes that are all fixed than floats do, so a tie is reason enough.
-        all_fixed = all(None not in sizes for _, sizes in shaping.fixed_sizes())
+        all_fixed = all(None not in sizes for _, sizes in fixed)
         return self._prefer(ground, rivals, or_equal=all_fixed)
 
     def _forms(self, after_int8: bool) -> list[Form]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import onnx_ir as ir
 
 from graphfit.engines.contract import Call, Feed
 from graphfit.graph.rows import Padding
@@ -21,9 +22,8 @@ _STUDIED = 64
 
 
 class Shaping:
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._model = request.frozen_model()[0]
+    def __init__(self, request: Request, frozen_model: ir.Model) -> None:
+        self._request, self._model = request, frozen_model
 
     def _feeds(self, indices: Sequence[int], count: int) -> Sequence[Feed]:
         return self._request.samples.take(self._request.traffic.spread(indices, count))

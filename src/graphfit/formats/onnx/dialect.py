@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from graphfit.engines.contract import Call as Runner
 from graphfit.formats.onnx import execute, kernels, write
 from graphfit.formats.onnx.call import Call
 from graphfit.formats.onnx.infer import Inference, constant_tensor, schema_of
@@ -16,7 +17,7 @@ from graphfit.formats.onnx.layers import find_layers
 from graphfit.formats.onnx.opset import with_opset
 from graphfit.formats.onnx.quantized import write_quantized
 from graphfit.graph import dims, kinds, walk
-from graphfit.graph.dialect import Dialect, Runner
+from graphfit.graph.dialect import Dialect
 from graphfit.graph.facts import Fact, Facts
 from graphfit.graph.layers import Layer
 from graphfit.graph.quantized import Int8Style, QuantizedLayer

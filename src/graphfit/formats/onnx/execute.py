@@ -10,12 +10,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError, first_line
 from graphfit.formats.onnx import write
 from graphfit.formats.onnx.infer import standalone_node
 from graphfit.formats.onnx.kernels import is_plain
 from graphfit.graph import walk
-from graphfit.graph.dialect import EndlessLoop, Feed
+from graphfit.graph.dialect import EndlessLoop
 from graphfit.graph.identity import attributes_key
 
 # Past this, weights reach the engine in a file that it maps, instead of being copied three times.
