@@ -5,10 +5,9 @@ import logging
 from collections.abc import Iterable
 from importlib import metadata
 
-from graphfit.engines.contract import is_installed
 from graphfit.errors import InputError, first_line
 from graphfit.targets.contract import EngineTarget, Target
-from graphfit.targets.openvino import OpenVinoCpu
+from graphfit.targets.installed import installed_targets
 from graphfit.targets.ort import OrtCpu
 
 DEFAULT_CPU = OrtCpu.name
@@ -53,9 +52,8 @@ class Registry:
 @functools.cache
 def default_registry() -> Registry:
     registry = Registry()
-    registry.register(OrtCpu())
-    if is_installed("openvino"):
-        registry.register(OpenVinoCpu())
+    for target in installed_targets():
+        registry.register(target)
     for entry in metadata.entry_points(group="graphfit.targets"):
         try:
             registry.register(entry.load()())
