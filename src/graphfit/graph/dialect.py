@@ -20,16 +20,47 @@ class EndlessLoop(EngineError):
     """A loop did not end in time, as one that waits for a condition may not on made-up inputs."""
 
 
+class Inexpressible(Exception):
+    """The format has no op for what a rule wants to build. The rule then declines, with this reason."""
+
+
 class Dialect(abc.ABC):
     """The meaning of one model's ops. The shared vocabulary of op kinds and attributes is that of ONNX."""
 
     name: str
     suffix: str
     opset: int  # The ONNX opset whose meaning the kinds have.
+    engine: str  # The engine whose results count as right, and which runs every op.
+    channel_axis = 1  # Of what convolutions, pools and resizing ops read and make.
 
     @abc.abstractmethod
     def kind(self, node: ir.Node) -> str:
         """The op's name in the shared vocabulary, or "" for an op that no rule may reason about."""
+
+    def rule_kind(self, node: ir.Node) -> str:
+        """The kind that rules see: the format's own name for a node that does more than its kind says."""
+        return self.kind(node)
+
+    def attribute(self, node: ir.Node, name: str, default: Any = None) -> Any:
+        """An attribute by its name in the shared vocabulary, wherever the format keeps it."""
+        attribute = node.attributes.data.get(name)
+        return default if attribute is None else attribute.value
+
+    def activation(self, node: ir.Node) -> str:
+        """The activation that the node itself applies to its result, or ""."""
+        return ""
+
+    def weight_axes(self, node: ir.Node) -> tuple[int, ...] | None:
+        """The permutation that lays out a convolution's weights as ONNX does, if they need one."""
+        return None
+
+    def has_effects(self, node: ir.Node) -> bool:
+        """Whether the node, or one inside it, changes a state that outlives the call."""
+        return False
+
+    def default_shapes(self, model: ir.Model) -> dict[str, list[int]]:
+        """The sizes that inputs with free sizes have until a caller changes them."""
+        return {}
 
     @abc.abstractmethod
     def is_pure(self, node: ir.Node) -> bool:
@@ -63,7 +94,13 @@ class Dialect(abc.ABC):
     def build(
         self, kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int = 1
     ) -> ir.Node:
-        """A node that belongs to no graph yet."""
+        """A node that belongs to no graph yet, nor may some constants that it reads. Raises Inexpressible."""
+
+    def copy(
+        self, node: ir.Node, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
+    ) -> ir.Node:
+        """Like `build`, for the op of `node`."""
+        return self.build(self.kind(node), inputs, attributes, len(node.outputs))
 
     @abc.abstractmethod
     def layers(self, model: ir.Model) -> list[Layer]:

@@ -31,6 +31,7 @@ _FUSED_NORM_OPSET = 17
 class OnnxDialect(Dialect):
     name = "onnx"
     suffix = ".onnx"
+    engine = "ort"
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
