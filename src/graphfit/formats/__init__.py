@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 from onnx import ModelProto
@@ -29,3 +29,14 @@ def write_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
 
 def dialect_of(model: ir.Model) -> Dialect:
     return OnnxDialect(model)
+
+
+def kind_of(node: ir.Node) -> str:
+    """The op's name in the shared vocabulary, for code that has a node but no model."""
+    return node.op_type
+
+
+def attribute_of(node: ir.Node, name: str, default: Any = None) -> Any:
+    """An attribute by its name in the shared vocabulary, for code that has a node but no model."""
+    attribute = node.attributes.data.get(name)
+    return default if attribute is None else attribute.value
