@@ -13,6 +13,10 @@ class EngineError(GraphfitError, RuntimeError):
     """A runtime is missing, or failed to compile or run a model."""
 
 
+class DeviceError(EngineError):
+    """An accelerator is missing, is out of memory, or has failed."""
+
+
 class MachineWarning(UserWarning):
     """A plan runs on another kind of machine than the one it was tuned on."""
 

@@ -14,7 +14,7 @@ from tests.models import perceptron, samples
 FLOAT32 = Settings("cpu", "float32", 1, {})
 
 
-@pytest.mark.parametrize("name", PACKAGES)
+@pytest.mark.parametrize("name", [name for name in PACKAGES if name != "litert"])
 def test_float32_is_float32_and_can_be_profiled(tmp_path, name):
     onnx.save(perceptron(), path := tmp_path / "model.onnx")
     (feed,) = samples(1, 8, 64)

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from graphfit.errors import EngineError
 
@@ -12,7 +12,7 @@ Feed = Mapping[str, Any]
 Call = Callable[[Feed], list[Any]]
 
 # Engine name -> the package that it needs.
-PACKAGES = {"ort": "onnxruntime", "openvino": "openvino"}
+PACKAGES = {"ort": "onnxruntime", "openvino": "openvino", "litert": "ai_edge_litert", "torch": "torch"}
 
 
 class Settings(NamedTuple):
@@ -41,8 +41,19 @@ class Compiled(Protocol):
         """
 
 
+@runtime_checkable
+class KeepsValues(Protocol):
+    """A compiled model that can hand values to later stages of its target without leaving the device."""
+
+    def device_caller(self, resident: Set[str]) -> Call:
+        """As `caller`. The outputs in `resident` are the engine's tensors, and last until the next call."""
+
+
 class Engine(Protocol):
     def version(self) -> str: ...
+
+    def device_name(self, device: str) -> str | None:
+        """Of the hardware, or None if it is not here. Engines that have only "cpu" are never asked."""
 
     def precisions(self, device: str) -> tuple[str, ...]:
         """The precisions that this machine's device computes in natively."""
@@ -66,3 +77,9 @@ def engine(name: str) -> Engine:
     if not is_installed(name):
         raise EngineError(f"The engine {name!r} is not installed. Run: pip install {PACKAGES[name]}")
     return cast(Engine, importlib.import_module(f"graphfit.engines.{name}"))
+
+
+def device_name(target: str) -> str | None:
+    """The hardware behind `engine:device`, or None if this machine lacks it or the engine."""
+    name, _, device = target.partition(":")
+    return engine(name).device_name(device) if is_installed(name) else None

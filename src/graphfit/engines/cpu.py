@@ -39,6 +39,12 @@ def features() -> tuple[str, ...]:
     return tuple(sorted(_FEATURES.intersection(listed.split())))
 
 
+def float_precisions() -> tuple[str, ...]:
+    """Those that the CPU multiplies natively."""
+    has_bfloat16 = any("bf16" in feature for feature in features()) and instruction_cap() is None
+    return ("float32", "bfloat16") if has_bfloat16 else ("float32",)
+
+
 def instruction_cap() -> str | None:
     """The user's cap on oneDNN's instruction set. Engines obey it, but do not report it."""
     cap = (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "").upper()

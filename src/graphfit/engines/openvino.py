@@ -31,8 +31,18 @@ def version() -> str:
     return openvino.__version__.partition("-")[0]
 
 
+def accelerators() -> list[str]:
+    """Such as "npu", and "gpu", or "gpu.0" and "gpu.1" where there are two."""
+    return [device.lower() for device in _core().available_devices if device != "CPU"]
+
+
+def device_name(device: str) -> str | None:
+    return _core().get_property(device.upper(), "FULL_DEVICE_NAME") if device in accelerators() else None
+
+
+@functools.cache
 def precisions(device: str) -> tuple[str, ...]:
-    if cpu.instruction_cap():
+    if device == "cpu" and cpu.instruction_cap():
         return ("float32", "int8")  # The capabilities below ignore the cap.
     reported = _core().get_property(device.upper(), "OPTIMIZATION_CAPABILITIES")
     return tuple(precision for key, precision in _CAPABILITIES.items() if key in reported)
@@ -40,14 +50,27 @@ def precisions(device: str) -> tuple[str, ...]:
 
 def configuration(settings: Settings) -> dict[str, str]:
     """Every default that would lower the precision unasked is stated here."""
-    return {
+    stated = {
         "INFERENCE_PRECISION_HINT": _HINTS[settings.precision],
         "KV_CACHE_PRECISION": _HINTS[settings.precision],
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
         "INFERENCE_NUM_THREADS": str(settings.threads),
         "PERFORMANCE_HINT": "LATENCY",
-        **settings.options,
     }
+    if settings.device != "cpu":  # A plugin rejects a property that it does not have.
+        known = _core().get_property(settings.device.upper(), "SUPPORTED_PROPERTIES")
+        stated = {key: value for key, value in stated.items() if known.get(key) == "RW"}
+    return {**stated, **settings.options}
+
+
+def takes(model: bytes, device: str) -> bool:
+    """Whether the device's plugin says that it runs every op of this model."""
+    try:
+        read = _core().read_model(model)
+        taken = _core().query_model(read, device.upper())
+    except Exception:  # As an NPU does when a size is free.
+        return False
+    return all(op.get_friendly_name() in taken for op in read.get_ops())
 
 
 def refusal(model: bytes) -> str | None:

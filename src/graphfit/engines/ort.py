@@ -3,16 +3,19 @@
 import functools
 import json
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
-from graphfit.engines import cpu
+from graphfit.engines import cpu, ort_providers
 from graphfit.engines.contract import Call, Feed, Kernel, Settings
+from graphfit.errors import EngineError, first_line
 
-_PROVIDERS = ["CPUExecutionProvider"]
+_LAYERS = {"Conv", "ConvTranspose", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"}
 # Any other option is one of the engine's session config entries.
 _LEVEL = "graph_optimization_level"
 UNOPTIMIZED = {_LEVEL: "ORT_DISABLE_ALL"}
@@ -22,12 +25,17 @@ def version() -> str:
     return onnxruntime.__version__
 
 
+def device_name(device: str) -> str | None:
+    return ort_providers.device_name(device)
+
+
 def precisions(device: str) -> tuple[str, ...]:
-    return ("float32", "int8")
+    return ("float32", "int8") if device == "cpu" else tuple(ort_providers.options_by_precision(device))
 
 
 def configuration(settings: Settings) -> dict[str, str]:
-    return {"intra_op_num_threads": str(settings.threads), **settings.options}
+    of_provider = ort_providers.options_by_precision(settings.device).get(settings.precision, {})
+    return {"intra_op_num_threads": str(settings.threads), **of_provider, **settings.options}
 
 
 def _options(settings: Settings) -> onnxruntime.SessionOptions:
@@ -44,8 +52,21 @@ def _options(settings: Settings) -> onnxruntime.SessionOptions:
     return options
 
 
-def _open(model: bytes | Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(model, options, _PROVIDERS, enable_fallback=False)
+def _open(
+    model: bytes | Path, settings: Settings, options: onnxruntime.SessionOptions | None = None
+) -> onnxruntime.InferenceSession:
+    options = options or _options(settings)
+    if settings.device != "cpu":
+        return ort_providers.open_session(model, options, settings.device, settings.precision)
+    return onnxruntime.InferenceSession(model, options, [ort_providers.CPU], enable_fallback=False)
+
+
+def left_to_cpu(path: Path, device: str) -> dict[str, str]:
+    """The nodes of the model as written that the device's provider does not take."""
+    try:
+        return ort_providers.left_to_cpu(_open(path, Settings(device, precisions(device)[0], 1, UNOPTIMIZED)))
+    except Exception as error:  # Its exceptions share no base class.
+        raise EngineError(first_line(error)) from error
 
 
 def reference_session(
@@ -54,7 +75,7 @@ def reference_session(
     """The model as written, with none of the engine's own rewrites unless `optimized`."""
     options = {} if optimized else UNOPTIMIZED
     settings = Settings("cpu", "float32", threads or cpu.usable_threads(), options, shares_cores=True)
-    return _open(model, _options(settings))
+    return _open(model, settings)
 
 
 class _Compiled:
@@ -66,8 +87,23 @@ class _Compiled:
         return self._call
 
 
+class _OnDevice(_Compiled):
+    def __init__(self, session: onnxruntime.InferenceSession, outputs: Sequence[str]) -> None:
+        super().__init__(session, outputs)
+        self._turn = threading.Lock()  # DirectML and WebGPU take one call at a time.
+        if layers := _LAYERS.intersection(ort_providers.left_to_cpu(session).values()):
+            raise EngineError(f"ONNX Runtime would run a {min(layers)} on the CPU instead")
+
+    def caller(self, borrowed: Set[str] = frozenset()) -> Call:
+        def call(feed: Feed) -> list[Any]:
+            with self._turn:
+                return self._call(feed)
+
+        return call
+
+
 def compile_model(path: Path, outputs: Sequence[str], settings: Settings) -> _Compiled:
-    return _Compiled(_open(path, _options(settings)), outputs)
+    return (_Compiled if settings.device == "cpu" else _OnDevice)(_open(path, settings), outputs)
 
 
 def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kernel]:
@@ -75,7 +111,7 @@ def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kerne
         options = _options(settings)
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder) / "profile")
-        session = _open(path, options)
+        session = _open(path, settings, options)
         for feed in [*feeds, *feeds]:
             session.run(None, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes())
