@@ -40,6 +40,10 @@ def run(
         Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets each output, by name.")
     ],
     threads: options.ThreadsOption = None,
+    cpu_fallback: Annotated[
+        bool,
+        typer.Option("--cpu-fallback", help="Run on the CPU if the plan's accelerator is missing or full."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a plan once."""
@@ -49,7 +53,7 @@ def run(
     from graphfit.formats.samples import conform, read_arrays, write_arrays
     from graphfit.plan.session import load
 
-    session = load(plan, threads)
+    session = load(plan, threads, cpu_fallback=cpu_fallback)
     names = [port.name for port in session.get_outputs()]
     _require_npz_destination(output, inputs, names)
     feed = conform(read_arrays(inputs), session.plan.manifest.inputs, str(inputs))

@@ -1,16 +1,33 @@
 """Run the stages of one route."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphfit.engines.contract import Call, Compiled, Feed, Settings, engine
-from graphfit.errors import EngineError, first_line
+from graphfit.engines.contract import Call, Compiled, Feed, KeepsValues, Settings, engine
+from graphfit.errors import DeviceError, EngineError, first_line
 from graphfit.plan.lengths import Padded
+from graphfit.plan.overlap import Link, overlapped
 from graphfit.plan.rows import by_rows
 from graphfit.plan.schema import Route, Stage
+
+# How the runtimes and their drivers word it. None has a class for all such errors.
+_OUT_OF_MEMORY = re.compile(r"out.of.(memory|resources)|failed to allocate|alloc(ation)?_fail", re.IGNORECASE)
+_DEVICE_FAULT = re.compile(r"CUDA (error|failure)|EP_FAIL")
+
+
+def _failure(error: Exception, stages: Sequence[Stage], what: str) -> EngineError:
+    devices = " or ".join(dict.fromkeys(stage.target for stage in stages if stage.device != "cpu"))
+    if devices and _OUT_OF_MEMORY.search(str(error)):
+        return DeviceError(
+            f"{devices} is out of memory. Free some, feed less at a time, or allow the plan's CPU fall-back. "
+            f"The engine said: {first_line(error)}"
+        )
+    is_of_device = isinstance(error, DeviceError) or (devices and _DEVICE_FAULT.search(str(error)))
+    return (DeviceError if is_of_device else EngineError)(f"{what}: {first_line(error)}")
 
 
 def settings_of(stage: Stage, threads: int | None = None, shares_cores: bool = False) -> Settings:
@@ -33,20 +50,35 @@ def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bo
             return Padded(stage.lengths, stage.inputs, stage.outputs, compile_for)
         return compile_for(stage.shapes)
     except Exception as error:  # The engines' exceptions share no base class.
-        raise EngineError(f"{stage.target} could not compile the model: {first_line(error)}") from error
+        raise _failure(error, [stage], f"{stage.target} could not compile the model") from error
 
 
-def chain(stages: Sequence[Stage], calls: Sequence[Call], outputs: Sequence[str]) -> Call:
+def stage_callers(
+    stages: Sequence[Stage], compiled: Sequence[Compiled], outputs: Sequence[str]
+) -> list[Call]:
+    """Values that only later stages read stay in the engines' own buffers, which each call reuses."""
+    calls = []
+    for stage, each in zip(stages, compiled, strict=True):
+        inner = set(stage.outputs).difference(outputs)
+        if isinstance(each, KeepsValues):
+            # A stage that pads its inputs does so on the host.
+            others = (other for other in stages if other.target != stage.target or other.lengths)
+            calls.append(each.device_caller(inner.difference(*(other.inputs for other in others))))
+        else:
+            calls.append(each.caller(inner))
+    return calls
+
+
+def chain(
+    stages: Sequence[Stage], calls: Sequence[Call], outputs: Sequence[str], overlap: bool = False
+) -> Call:
     """One call through all stages, which lets go of each value after its last reader."""
-    last_reader = {name: index for index, stage in enumerate(stages) for name in stage.inputs}
+    links = [Link(stage.inputs, stage.outputs, call) for stage, call in zip(stages, calls, strict=True)]
+    links = overlapped(stages, links) if overlap else links
+    last_reader = {name: index for index, link in enumerate(links) for name in link.inputs}
     steps = [
-        (
-            call,
-            stage.inputs,
-            stage.outputs,
-            [n for n in stage.inputs if last_reader[n] == i and n not in outputs],
-        )
-        for i, (stage, call) in enumerate(zip(stages, calls, strict=True))
+        (call, reads, writes, [n for n in reads if last_reader[n] == i and n not in outputs])
+        for i, (reads, writes, call) in enumerate(links)
     ]
 
     def run(feed: Feed) -> list[Any]:
@@ -70,21 +102,18 @@ class _Pool:
         compiled: Sequence[Compiled],
         inputs: Sequence[str],
         outputs: Sequence[str],
+        overlap: bool = False,
     ) -> None:
-        self._stages, self._compiled = stages, compiled
+        self._stages, self._compiled, self._overlap = stages, compiled, overlap
         self._inputs, self._outputs = list(inputs), list(outputs)
         self._idle = [self._new_caller()]
 
     def _new_caller(self) -> Call:
-        # Values that only later stages read stay in the engines' own buffers, which each call reuses.
-        calls = [
-            compiled.caller(set(stage.outputs).difference(self._outputs))
-            for stage, compiled in zip(self._stages, self._compiled, strict=True)
-        ]
+        calls = stage_callers(self._stages, self._compiled, self._outputs)
         first = self._stages[0]
         if len(calls) == 1 and first.outputs == self._outputs and set(first.inputs) >= set(self._inputs):
             return calls[0]
-        return chain(self._stages, calls, self._outputs)
+        return chain(self._stages, calls, self._outputs, self._overlap)
 
     def __call__(self, feed: Feed) -> list[Any]:
         try:
@@ -94,7 +123,7 @@ class _Pool:
         try:
             outputs = call(feed)
         except Exception as error:
-            raise EngineError(f"The model failed on this input: {first_line(error)}") from error
+            raise _failure(error, self._stages, "The model failed on this input") from error
         self._idle.append(call)
         return outputs
 
@@ -109,7 +138,7 @@ def route_call(
 ) -> Call:
     """A route as a function that any number of threads may call at once. `compiled` holds all its stages."""
     count = len(route.stages)
-    call: Call = _Pool(route.stages, compiled[:count], inputs, outputs)
+    call: Call = _Pool(route.stages, compiled[:count], inputs, outputs, route.overlap)
     if route.rows:
         call = by_rows(call, route.rows, outputs)
     if (referral := route.referral) is None:

@@ -40,7 +40,8 @@ class Stage(Record, frozen=True):
     outputs: list[str]
     file: FileName | None = None
     step: str | None = None  # A built-in host step, in place of a file.
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"  # Of all that is not int8 in the file.
+    # Of all that is not int8 in the file.
+    precision: Literal["float32", "tfloat32", "bfloat16", "float16"] = "float32"
     threads: Positive = 1
     options: dict[str, str] = {}  # The engine's own settings, or the step's.
     shapes: dict[str, list[int | None]] = {}  # Input sizes that the route's guard makes certain.
@@ -86,6 +87,7 @@ class Route(Record, frozen=True):
     guard: Guard = Guard()
     rows: Rows | None = None
     referral: Referral | None = None
+    overlap: bool = False  # Neighbouring stages on different targets run at once, where their inputs allow.
 
     @property
     def all_stages(self) -> list[Stage]:
@@ -98,6 +100,7 @@ class Machine(Record, frozen=True):
     features: list[str]
     engines: dict[str, str]  # Engine -> version.
     instruction_cap: str | None = None
+    devices: dict[str, str] = {}  # Target -> the name of its hardware, for all but the CPU.
 
 
 class Variant(Record, frozen=True):

@@ -1,21 +1,25 @@
 """Run a plan, with the interface of `onnxruntime.InferenceSession`."""
 
+import functools
 import os
+import re
 import threading
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed
-from graphfit.errors import InputError
+from graphfit.errors import DeviceError, InputError, MachineWarning
 from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.feeds import count_elements, feed_fault, fits_int32, shape_fits
 from graphfit.plan.folder import Plan
-from graphfit.plan.machine import choose_variant
-from graphfit.plan.schema import Guard, Port
+from graphfit.plan.machine import choose_variant, needs_accelerator
+from graphfit.plan.schema import Guard, Port, Route
 
 _REMEMBERED_SIGNATURES = 4096
 
@@ -49,12 +53,47 @@ def _as_array(value: Any, port: Port) -> np.ndarray:
     return array
 
 
+class _Fallback:
+    """Takes the calls that an accelerator fails. The plan's variant for the CPU is compiled on first need."""
+
+    def __init__(self, plan: Plan, threads: int | None) -> None:
+        variants = [v for v in plan.manifest.variants if v.exact and not needs_accelerator(v.routes)]
+        self._manifest = msgspec.structs.replace(plan.manifest, variants=variants)
+        self._session = functools.cache(
+            functools.partial(Session, Plan(self._manifest, plan.folder), threads)
+        )
+
+    def after(self, error: DeviceError) -> Call:
+        if not self._manifest.variants:
+            raise DeviceError(f"{error} This plan holds no CPU fall-back.") from error
+        # Without the engine's words, whose figures vary, so that Python shows the warning once.
+        cause = re.split(r"[.:] ", str(error))[0]
+        warnings.warn(f"Running this plan's exact CPU fall-back: {cause}.", MachineWarning, stacklevel=4)
+        return functools.partial(self._session().run, None)
+
+    def guarding(self, compile_route: Callable[[], Call]) -> Call:
+        try:
+            on_device = compile_route()
+        except DeviceError as error:
+            return self.after(error)
+
+        def call(feed: Feed) -> list[Any]:
+            try:
+                return on_device(feed)
+            except DeviceError as error:
+                return self.after(error)(feed)
+
+        return call
+
+
 class Session:
     """Safe to call from several threads. It never writes to an array that was passed in or handed back."""
 
-    def __init__(self, plan: Plan, threads: int | None = None) -> None:
+    def __init__(self, plan: Plan, threads: int | None = None, cpu_fallback: bool = False) -> None:
         self.plan = plan
-        self.variant = choose_variant(plan.manifest.variants)
+        self.variant = choose_variant(plan.manifest.variants, cpu_fallback)
+        may_fall_back = cpu_fallback and needs_accelerator(self.variant.routes)
+        self._fallback = _Fallback(plan, threads) if may_fall_back else None
         self._max_threads = min(threads or cpu.usable_threads(), cpu.usable_threads())
         self._output_index = {port.name: i for i, port in enumerate(plan.manifest.outputs)}
         self._routes_for: dict[tuple[Any, ...], list[tuple[int, list[str]]]] = {}
@@ -115,17 +154,20 @@ class Session:
         """Routes after the first are compiled when a feed first needs them."""
         with self._compiling:
             if index not in self._executors:
-                route, manifest = self.variant.routes[index], self.plan.manifest
-                for file in {stage.file for stage in route.all_stages if stage.file}:
-                    self.plan.require_intact(file)
-                inputs = [port.name for port in manifest.inputs if port.name not in route.guard.unfed]
-                outputs = [port.name for port in manifest.outputs]
-                compiled = [
-                    compile_stage(stage, self.plan.folder, self._max_threads, len(route.all_stages) > 1)
-                    for stage in route.all_stages
-                ]
-                self._executors[index] = route_call(route, compiled, inputs, outputs)
+                compile_route = functools.partial(self._compile, self.variant.routes[index])
+                fallback = self._fallback
+                self._executors[index] = fallback.guarding(compile_route) if fallback else compile_route()
             return self._executors[index]
+
+    def _compile(self, route: Route) -> Call:
+        for file in {stage.file for stage in route.all_stages if stage.file}:
+            self.plan.require_intact(file)
+        inputs = [port.name for port in self.plan.manifest.inputs if port.name not in route.guard.unfed]
+        compiled = [
+            compile_stage(stage, self.plan.folder, self._max_threads, len(route.all_stages) > 1)
+            for stage in route.all_stages
+        ]
+        return route_call(route, compiled, inputs, list(self._output_index))
 
     def _select(self, outputs: list[Any], names: Sequence[str]) -> list[Any]:
         if isinstance(names, str):
@@ -137,8 +179,13 @@ class Session:
             raise InputError(f"The model has no output {error}. It has {known}.") from None
 
 
-def load(plan: Plan | str | os.PathLike[str], threads: int | None = None) -> Session:
-    """Open a plan for running. `threads` caps the number that it was tuned with."""
+def load(
+    plan: Plan | str | os.PathLike[str], threads: int | None = None, *, cpu_fallback: bool = False
+) -> Session:
+    """Open a plan for running. `threads` caps the number that it was tuned with.
+
+    With `cpu_fallback`, the CPU stands in for an accelerator that is missing, out of memory or failing.
+    """
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
-    return Session(plan if isinstance(plan, Plan) else Plan.open(plan), threads)
+    return Session(plan if isinstance(plan, Plan) else Plan.open(plan), threads, cpu_fallback)
