@@ -1,60 +1,49 @@
 """What each node weighs, and which targets refuse it."""
 
-import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from graphfit.graph import walk
-from graphfit.targets.contract import Target
+from graphfit.formats import kind_of
+from graphfit.graph.sizes import is_host_arithmetic
+from graphfit.targets.contract import EngineTarget, Target
+from graphfit.targets.described.op import PRODUCTS, UNKNOWN_SIZE, Tensor, count_multiply_adds
 
-_UNKNOWN_SIZE = 16
-_HOST_ELEMENTS = 64
 _MULTIPLY_ADDS_PER_ELEMENT = 16  # What moving one element through memory is worth.
 
 
-def elements(value: ir.Value | None) -> int:
-    if value is None or value.shape is None:
-        return _UNKNOWN_SIZE
-    return math.prod(size if isinstance(size, int) else _UNKNOWN_SIZE for size in value.shape)
-
-
-def multiply_adds(node: ir.Node) -> int:
-    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
-        return 0
-    x, weights, y = node.inputs[0], node.inputs[1], node.outputs[0]
-    if x is None or weights is None or not (x.shape and weights.shape and y.shape):
-        return 0
-    if node.op_type == "MatMul":
-        return elements(y) * (x.shape[-1] if isinstance(x.shape[-1], int) else _UNKNOWN_SIZE)
-    wide = x if node.op_type == "ConvTranspose" else y
-    channels = wide.shape[1] if wide.shape and isinstance(wide.shape[1], int) else _UNKNOWN_SIZE
-    return elements(wide) * elements(weights) // max(channels, 1)
-
-
-def work(node: ir.Node) -> int:
-    """A rough weight, good only for spacing the cuts."""
-    return multiply_adds(node) + _MULTIPLY_ADDS_PER_ELEMENT * sum(map(elements, node.outputs))
-
-
-def is_host_arithmetic(node: ir.Node) -> bool:
-    """Whether `node` works on sizes and indices alone."""
-    values = node.outputs if node.op_type in ("Shape", "Size") else (*walk.values_read(node), *node.outputs)
-    return all(
-        value.dtype in (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
-        and value.shape is not None
-        and value.shape.is_static()
-        and elements(value) <= _HOST_ELEMENTS
-        for value in values
+def _sized(value: ir.Value | None) -> Tensor:
+    shape = None if value is None else value.shape
+    return Tensor(
+        "", None if shape is None else tuple(s if isinstance(s, int) else UNKNOWN_SIZE for s in shape)
     )
+
+
+def elements(value: ir.Value | None) -> int:
+    return _sized(value).elements
+
+
+def multiply_adds(node: ir.Node, channel_axis: int = 1) -> int:
+    if (kind := kind_of(node)) not in PRODUCTS:
+        return 0
+    x, weights, y = map(_sized, (*node.inputs[:2], node.outputs[0]))
+    return count_multiply_adds(kind, x, weights, y, channel_axis)
+
+
+def work(node: ir.Node, channel_axis: int = 1) -> int:
+    """A rough weight, good only for spacing the cuts."""
+    moved = sum(map(elements, node.outputs))
+    return multiply_adds(node, channel_axis) + _MULTIPLY_ADDS_PER_ELEMENT * moved
+
+
+def _refusal(node: ir.Node, target: Target, pin_to_host: bool) -> str | None:
+    engine = target if isinstance(target, EngineTarget) else None
+    has_host = target.device == "cpu" or (engine and engine.has_own_host)
+    if pin_to_host and not has_host and is_host_arithmetic(node):
+        return "shape arithmetic stays on the host"
+    return target.refusal(node, engine.float_precisions()[0] if engine else "float32")
 
 
 def refusals(node: ir.Node, targets: Sequence[Target], pin_to_host: bool) -> dict[str, str]:
     """By target, the reason why it does not get `node`."""
-    found = {}
-    for target in targets:
-        if pin_to_host and target.device != "cpu" and is_host_arithmetic(node):
-            found[target.name] = "shape arithmetic stays on the host"
-        elif reason := target.refusal(node, "float32"):
-            found[target.name] = reason
-    return found
+    return {each.name: reason for each in targets if (reason := _refusal(node, each, pin_to_host))}

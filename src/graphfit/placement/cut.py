@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from graphfit.graph.integers import carries_data
 from graphfit.graph.pieces import spans
+from graphfit.graph.sizes import is_host_arithmetic
 from graphfit.placement import annotate
 
 PIECES = 8
@@ -26,7 +27,7 @@ def crossing_bytes(sized: ir.Graph, uncut: Sequence[tuple[int, int]]) -> np.ndar
         is_plain = is_plain and not (value.dtype == ir.DataType.INT64 and carries_data(value))
         if is_plain and value.dtype and value.dtype != ir.DataType.STRING and producer:
             size = annotate.elements(value) * value.dtype.itemsize
-            row, amount = 0, size + _SHAPE_PENALTY * annotate.is_host_arithmetic(producer)
+            row, amount = 0, size + _SHAPE_PENALTY * is_host_arithmetic(producer)
         else:
             row, amount = 1, 1
         change[row, made + 1] += amount

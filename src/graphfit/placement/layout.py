@@ -51,6 +51,7 @@ class Layout:
         _tag_names(model.graph)
         dialect = dialect_of(model)
         dialect.infer_shapes(model)
+        self.last_resort = Alternative(f"{dialect.engine}:cpu", "float32")
         self.nodes = list(model.graph)
         self.refusals = [annotate.refusals(node, targets, pin_to_host) for node in self.nodes]
         self.sites: list[Site] = sites_of(dialect.layers(model))
@@ -59,12 +60,14 @@ class Layout:
 
         sized = with_input_shapes(model, typical_shapes)
         dialect.infer_shapes(sized)
-        self.multiply_adds = [annotate.multiply_adds(node) for node in sized.graph]
+        self.multiply_adds = [annotate.multiply_adds(node, dialect.channel_axis) for node in sized.graph]
         self.crossing = cut.crossing_bytes(sized.graph, [(min(own), max(own)) for own in self._site_nodes])
         outputs = model.graph.outputs
         if all(value.producer() for value in outputs) and len(set(outputs)) == len(outputs):
             self.cuts = cut.cut_positions(
-                [annotate.work(node) for node in sized.graph], self.refusals, self.crossing
+                [annotate.work(node, dialect.channel_axis) for node in sized.graph],
+                self.refusals,
+                self.crossing,
             )
         else:
             self.cuts = [0, len(self.nodes)]  # No piece would own an output that no node of its own makes.
@@ -121,10 +124,15 @@ class Layout:
 
     def spread(self, alternative: Alternative) -> Placement:
         """`alternative` wherever its target takes the piece. The rest goes to a target that does."""
-        others = [Alternative(name, "float32") for name in self.targets]
+        others = [
+            Alternative(name, "float32") for name, t in self.targets.items() if "float32" in t.precisions()
+        ]
         return Placement(
             tuple(
-                next((each for each in (alternative, *others) if self.takes(piece, each.target)), LAST_RESORT)
+                next(
+                    (each for each in (alternative, *others) if self.takes(piece, each.target)),
+                    self.last_resort,
+                )
                 for piece in range(len(self.pieces))
             )
         )
