@@ -64,13 +64,15 @@ def _matrices(rw: Rewriter, value: ir.Value | None, shape: Sizes) -> list[ir.Val
     return list(rw.node("Split", stacked, outputs=count, axis=0, split=[height] * count).outputs)
 
 
-def _one_by_one(rw: Rewriter, node: ir.Node, left: Sizes, right: Sizes, batch: Sizes) -> ir.Value:
+def _one_by_one(
+    rw: Rewriter, node: ir.Node, left: Sizes, right: Sizes, batch: Sizes, alone: bool
+) -> ir.Value:
     """One product for each entry of the batch, stacked. A Transpose of the matrices becomes a Gemm's flag."""
     sides, flags = [], {}
     for value, shape, flag in zip(node.inputs, (left, right), ("transA", "transB"), strict=True):
         transpose, rank = rw.producer(value, "Transpose"), len(shape)
         is_adjoint = transpose and permutation(rw, transpose) == [*range(rank - 2), rank - 1, rank - 2]
-        if transpose and is_adjoint and rw.opset >= 11 and can_be_gemm(rw, node):
+        if transpose and is_adjoint and not alone and rw.opset >= 11 and can_be_gemm(rw, node):
             value, shape, flags[flag] = transpose.inputs[0], (*shape[:-2], shape[-1], shape[-2]), 1
         matrices = _matrices(rw, value, shape)
         indices = np.broadcast_to(np.arange(len(matrices)).reshape(shape[:-2]), batch)
@@ -79,9 +81,7 @@ def _one_by_one(rw: Rewriter, node: ir.Node, left: Sizes, right: Sizes, batch: S
     return rw.op("Concat", *products, axis=0)
 
 
-@rule(root="MatMul", bit_exact=False)
-def unroll_batch_matmul(node: ir.Node, rw: Rewriter) -> Replacement:
-    """A MatMul of any ranks -> one product of matrices if a side is shared, else one for each batch entry."""
+def _unrolled(node: ir.Node, rw: Rewriter, alone: bool) -> Replacement:
     left, right, result = (rw.shape(value) for value in (*node.inputs, node.outputs[0]))
     if not left or not right or result is None:
         return Declined("a rank is not known")
@@ -100,7 +100,19 @@ def unroll_batch_matmul(node: ir.Node, rw: Rewriter) -> Replacement:
     batch, limit = np.broadcast_shapes(a[:-2], b[:-2]), (rw.options or UnrollingOptions()).max_batch
     if math.prod(batch) > limit:
         return Declined(f"the batch has more than {limit} entries")
-    return _reshaped(rw, _one_by_one(rw, node, a, b, batch), result)
+    return _reshaped(rw, _one_by_one(rw, node, a, b, batch, alone), result)
+
+
+@rule(root="MatMul", bit_exact=False)
+def unroll_batch_matmul(node: ir.Node, rw: Rewriter) -> Replacement:
+    """A MatMul of any ranks -> one product of matrices if a side is shared, else one for each batch entry."""
+    return _unrolled(node, rw, alone=False)
+
+
+@rule(root="MatMul", bit_exact=False)
+def unroll_matmul(node: ir.Node, rw: Rewriter) -> Replacement:
+    """A MatMul of any ranks -> products of matrices. A Transpose ahead of it stays."""
+    return _unrolled(node, rw, alone=True)
 
 
 UNROLLING = Pass(

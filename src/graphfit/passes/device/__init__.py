@@ -1,0 +1,28 @@
+"""Rewrites that express one op by others, for a device that lacks it or runs it slowly.
+
+Each reads only its own node, that node's constants and its quantization, so that it can be tried on one op
+alone. Placement applies one where it makes the op legal or cheaper.
+"""
+
+from typing import NamedTuple
+
+from graphfit.passes.device import activations, arithmetic, layers, movement
+from graphfit.passes.unrolling import unroll_matmul
+from graphfit.rewrite import Rule
+
+
+class DeviceRewrite(NamedTuple):
+    rule: Rule
+    suits_integers: bool = False  # It makes no tensor that would need a quantization of its own.
+    lossy: bool = False  # It changes results by more than float rounding.
+
+
+REWRITES = {
+    each.rule.name: each
+    for each in (
+        *(DeviceRewrite(rule, suits_integers=True) for rule in (*movement.RULES, *layers.RULES)),
+        *map(DeviceRewrite, (*arithmetic.RULES, *activations.RULES, layers.split_gemm, unroll_matmul)),
+        DeviceRewrite(layers.requantize_after_mean, suits_integers=True, lossy=True),
+        DeviceRewrite(activations.approximate_erf, lossy=True),
+    )
+}
