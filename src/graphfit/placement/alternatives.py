@@ -1,5 +1,8 @@
 """The choices that make up a placement."""
 
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
 import msgspec
 
 
@@ -9,6 +12,7 @@ class Alternative(msgspec.Struct, frozen=True, order=True):
     target: str
     precision: str
     dynamic_group: int = 0  # Engines take one size of dynamic groups for a whole stage.
+    rewrites: tuple[str, ...] = ()  # A described target's, which make the piece legal or cheaper there.
 
     def __str__(self) -> str:
         return f"{self.target} {self.precision}"
@@ -24,7 +28,7 @@ class Placement(msgspec.Struct, frozen=True):
 
 
 class Cost(msgspec.Struct, frozen=True):
-    seconds: float
+    seconds: float  # Or an estimate in the described targets' unit.
     squared_error: float = 0.0  # Small independent errors add in squares.
     size: int = 0  # Bytes of weights.
 
@@ -59,7 +63,35 @@ class Link(msgspec.Struct, frozen=True):
         return self.seconds if source.target == sink.target else self.seconds_across_targets
 
 
+class Toll(NamedTuple):
+    """Paid once if `source` takes one of `sent`, and any of `sinks` takes one of its `wanted`."""
+
+    price: float
+    source: int
+    sent: frozenset[Alternative]
+    sinks: tuple[int, ...]
+    wanted: tuple[frozenset[Alternative], ...]
+
+
+def price_steps(prices: Mapping[Alternative, float]) -> Iterator[tuple[float, frozenset[Alternative]]]:
+    """Prices as the steps that add up to them, each with the alternatives that pay it.
+
+    As tolls, these give the solver a far tighter relaxation than one toll for each price would.
+    """
+    paid = 0.0
+    for price in sorted(set(prices.values()) - {0}):
+        yield price - paid, frozenset(each for each in prices if prices[each] >= price)
+        paid = price
+
+
 class Costs(msgspec.Struct):
+    """Pieces are numbered from 0, each after those that it reads."""
+
     pieces: list[PieceOption]
     sites: list[SiteOption]
     links: list[Link]
+    tolls: list[Toll] = []
+    # For each piece that does work, those that it reads. With these, the solver groups the pieces into stages.
+    reads: list[tuple[int, ...]] = []
+    launches: dict[str, float] = {}  # By target: what each of its stages costs.
+    memory: dict[str, float] = {}  # By target: the most that the sizes of its pieces may add up to.
