@@ -28,10 +28,21 @@ class Dialect(abc.ABC):
     """The meaning of one model's ops. The shared vocabulary of op kinds and attributes is that of ONNX."""
 
     name: str
+    title: str  # What messages call the format, or its version.
     suffix: str
     opset: int  # The ONNX opset whose meaning the kinds have.
     engine: str  # The engine whose results count as right, and which runs every op.
     channel_axis = 1  # Of what convolutions, pools and resizing ops read and make.
+    softmax_has_axis = True  # Otherwise it works on the last axis only.
+    has_grouped_scales = False  # Whether a row of int8 weights may have a scale for each group of inputs.
+
+    @property
+    def reference_target(self) -> str:
+        return f"{self.engine}:cpu"
+
+    def reference_options(self) -> dict[str, str]:
+        """The settings under which that target runs a model as it is written."""
+        return {}
 
     @abc.abstractmethod
     def kind(self, node: ir.Node) -> str:
@@ -92,12 +103,12 @@ class Dialect(abc.ABC):
 
     @abc.abstractmethod
     def build(
-        self, kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: int = 1
+        self, kind: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], /, outputs: int = 1
     ) -> ir.Node:
         """A node that belongs to no graph yet, nor may some constants that it reads. Raises Inexpressible."""
 
     def copy(
-        self, node: ir.Node, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
+        self, node: ir.Node, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], /
     ) -> ir.Node:
         """Like `build`, for the op of `node`."""
         return self.build(self.kind(node), inputs, attributes, len(node.outputs))
@@ -109,6 +120,10 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def quantize(self, model: ir.Model, layers: Sequence[QuantizedLayer], style: Int8Style) -> None:
         """Replace these layers of `model` by their int8 forms."""
+
+    @abc.abstractmethod
+    def reweigh(self, model: ir.Model, layers: Sequence[Layer]) -> None:
+        """Give these float layers of `model` the weights and biases that `layers` hold."""
 
     @property
     @abc.abstractmethod

@@ -25,7 +25,11 @@ def extract(model: ir.Model, nodes: Sequence[ir.Node]) -> ir.Model:
         return model.clone()
     inside = set(nodes)
     read = dict.fromkeys(v for node in nodes for v in walk.values_read(node) if v.producer() not in inside)
-    read_outside = {value for node in model.graph if node not in inside for value in walk.values_read(node)}
+    held = {inner for node in nodes for graph in walk.subgraphs(node) for inner in walk.nested_nodes(graph)}
+    held |= inside
+    read_outside = {
+        value for node in nodes for value in node.outputs if not held.issuperset(value.consumers())
+    }
     view = ir.GraphView(
         [value for value in read if value.is_graph_input() or not value.is_initializer()],
         [v for node in nodes for v in node.outputs if v in read_outside or v.is_graph_output()],

@@ -179,7 +179,8 @@ def _layers_below(rw: Rewriter, node: ir.Node) -> list[Linear]:
 
 
 def _is_padded(rw: Rewriter, node: ir.Node) -> bool:
-    is_same = rw.attribute(node, "auto_pad", "").startswith("SAME")
+    is_point = set(rw.attribute(node, "kernel_shape", ())) == {1}
+    is_same = rw.attribute(node, "auto_pad", "").startswith("SAME") and not is_point
     return rw.kind(node) == "ConvTranspose" or is_same or any(rw.attribute(node, "pads", ()))
 
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from graphfit.graph import kinds, walk
 from graphfit.graph.identity import attributes_key
 from graphfit.graph.origin import set_origin
+from graphfit.graph.quantization import quantization_of
 from graphfit.passes.registry import Pass
 from graphfit.rewrite import Rewriter
 
@@ -30,7 +31,8 @@ def merge_equal_constants(rw: Rewriter) -> None:
                     if array.size <= _SAMPLED_ELEMENTS
                     else array.flat[:: array.size // _SAMPLED_ELEMENTS]
                 )
-                alike.setdefault((array.dtype, array.shape, sample.tobytes()), []).append(value)
+                key = array.dtype, array.shape, sample.tobytes(), quantization_of(value)
+                alike.setdefault(key, []).append(value)
         for values in alike.values():
             kept: dict[bytes, ir.Value] = {}
             for value in values if len(values) > 1 else ():
@@ -65,7 +67,9 @@ def _merge_in(rw: Rewriter, graph: ir.Graph, outer: ChainMap[Hashable, ir.Node])
         kind = rw.kind(node)
         operands = frozenset(inputs) if kind in kinds.COMMUTATIVE else inputs
         named = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
-        key = node.domain, node.op_type, operands, attributes_key(node), named
+        # In TFLite, only the output of a Cast or of a quantized op states what the op does.
+        results = tuple((rw.dtype(value), quantization_of(value)) for value in node.outputs)
+        key = node.domain, node.op_type, operands, attributes_key(node), named, results
         first = seen.get(key) or (outer.get(key) if graph is not rw.model.graph else None)
         if first is None or first.graph is None:
             seen[key] = node

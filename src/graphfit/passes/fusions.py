@@ -70,7 +70,7 @@ def uses_of_gate(rw: Rewriter, gate: ir.Value) -> Iterator[tuple[ir.Node, ir.Val
 
 def _unavailable(rw: Rewriter, kind: str, x: ir.Value | None) -> Declined | None:
     if not rw.dialect.supports(kind):
-        return Declined(f"opset {rw.opset} has no {kind}")
+        return Declined(f"{rw.dialect.title} has no {kind}")
     return None if rw.dtype(x) == ir.DataType.FLOAT else Declined("only float32 is fused")
 
 

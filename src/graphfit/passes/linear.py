@@ -9,7 +9,8 @@ from graphfit.graph import walk
 from graphfit.passes.axes import along_axis, own_producer
 from graphfit.rewrite import Declined, Rewriter
 
-LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# TFLite's FULLY_CONNECTED is a Gemm, unless its input has more than two axes.
+LINEAR = ("Conv", "ConvTranspose", "FULLY_CONNECTED", "Gemm", "MatMul")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 _MAX_COPIED_BYTES = 1 << 20
 
@@ -18,7 +19,8 @@ _MAX_COPIED_BYTES = 1 << 20
 class Linear:
     node: ir.Node
     last: ir.Node  # The Add that gives a MatMul its bias, or else `node`.
-    weights: np.ndarray  # As the op stores them.
+    kind: str
+    weights: np.ndarray  # As ONNX's op stores them.
     bias: np.ndarray | None  # One number for each output channel.
     rank: int
     groups: int
@@ -43,7 +45,7 @@ class Linear:
     @property
     def takes_bias(self) -> bool:
         """Whether a bias needs no further node."""
-        return self.node.op_type != "MatMul" or self.bias is not None
+        return self.kind != "MatMul" or self.bias is not None
 
     def scaled(self, factors: np.ndarray, *, of_outputs: bool) -> np.ndarray:
         """The weights, times one factor for each output or input channel; in float32 at least."""
@@ -58,9 +60,14 @@ class Linear:
         total = np.einsum(formula, self.blocks, levels.reshape(self.groups, -1).astype(np.float64))
         return total.reshape(-1) * self.node.attributes.get_float("alpha", 1.0)
 
+    def stored(self, rw: Rewriter, weights: np.ndarray) -> ir.Value:
+        """A constant of other weights, laid out as the op wants them."""
+        axes = rw.dialect.weight_axes(self.node)
+        return rw.tensor(np.ascontiguousarray(weights.transpose(np.argsort(axes)) if axes else weights))
+
     def applied(self, rw: Rewriter, *operands: ir.Value | None) -> ir.Value:
         """The result of such a layer on an input, weights and, if given, a bias."""
-        if self.node.op_type != "MatMul":
+        if self.kind != "MatMul":
             return rw.like(self.node, *operands, beta=None).outputs[0]
         product = rw.like(self.node, *operands[:2]).outputs[0]
         return rw.op("Add", product, operands[2]) if len(operands) > 2 else product
@@ -75,11 +82,18 @@ def linear_at(rw: Rewriter, node: ir.Node) -> Linear | None:
     rank = rw.rank(node.inputs[0]) if kind == "MatMul" else weights.ndim
     if rank is None or rank < 2 or (kind == "MatMul" and weights.ndim != 2):
         return None
-    axis = rank - 1 if kind == "MatMul" else 1
+    if kind == "FULLY_CONNECTED":
+        shape = rw.shape(node.inputs[0])
+        if not shape or shape[-1] != weights.shape[1] or len(shape) != rw.rank(node.outputs[0]):
+            return None
+        rank = len(shape)
+    if axes := rw.dialect.weight_axes(node):
+        weights = weights.transpose(axes)
+    axis = rank - 1 if kind == "MatMul" else rw.dialect.channel_axis % rank
     outputs_first = kind == "Conv" or bool(rw.attribute(node, "transB"))
     input_axis = 0 if rw.attribute(node, "transA") else axis
     groups = rw.attribute(node, "group", 1)
-    layer = Linear(node, node, weights, None, rank, groups, outputs_first, input_axis, axis)
+    layer = Linear(node, node, kind, weights, None, rank, groups, outputs_first, input_axis, axis)
     if kind == "MatMul":
         add = rw.sole_reader(node.outputs[0], "Add")
         term = rw.constant(add.inputs[add.inputs[0] is node.outputs[0]]) if add else None
@@ -97,7 +111,7 @@ def linear_ending_at(rw: Rewriter, node: ir.Node) -> Linear | None:
     is_add = rw.kind(node) == "Add"
     starts = [own_producer(rw, node, value, "MatMul") for value in node.inputs] if is_add else [node]
     layer = next((linear_at(rw, start) for start in starts if start is not None), None)
-    return layer if layer is not None and layer.last is node else None
+    return layer if layer is not None and layer.last is node and not rw.dialect.activation(node) else None
 
 
 def copy_is_costly(rw: Rewriter, weights: ir.Value | None) -> Declined | None:
@@ -131,5 +145,7 @@ def rebuild(
             continue
         if (stored := narrowed(array, layer.weights.dtype)) is None:
             return Declined(f"the new weights are out of the range of {layer.weights.dtype}")
-        operands[index : index + 1] = [rw.tensor(np.ascontiguousarray(stored))]
+        operands[index : index + 1] = [
+            layer.stored(rw, stored) if index == 1 else rw.tensor(np.ascontiguousarray(stored))
+        ]
     return layer.applied(rw, *operands)

@@ -8,6 +8,7 @@ from graphfit.passes import affine, fusions
 from graphfit.passes.axes import estimated_bytes, own_producer
 from graphfit.passes.linear import FLOATS, LINEAR, copy_is_costly, linear_ending_at, rebuild
 from graphfit.passes.registry import Pass
+from graphfit.passes.tflite import fusions as tflite_fusions
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 
@@ -35,11 +36,12 @@ def fold_pad_into_conv(node: ir.Node, rw: Rewriter) -> Replacement:
     pads = _zero_padding(rw, pad, rank)
     if isinstance(pads, Declined):
         return pads
-    if any(pads[:2] + pads[rank : rank + 2]):
+    sliding = [axis for axis in range(1, rank) if axis != rw.dialect.channel_axis % rank]
+    spatial = [pads[side + axis] for side in (0, rank) for axis in sliding]
+    if sum(spatial) != sum(pads):
         return Declined("the batch or the channels are padded")
     if rw.attribute(node, "auto_pad", "").startswith("SAME"):
         return Declined("the Conv works out its own padding from the size of its input")
-    spatial = pads[2:rank] + pads[rank + 2 :]
     total = [a + b for a, b in zip(spatial, rw.attribute(node, "pads", [0] * len(spatial)), strict=True)]
     return rw.like(node, pad.inputs[0], *node.inputs[1:], pads=total, auto_pad=None).outputs
 
@@ -111,6 +113,7 @@ REMAPPING = Pass(
         matmul_add_to_gemm,
         add_one_to_gate,
         shifted_hard_sigmoid_to_clip,
+        *tflite_fusions.RULES,
     ],
     order=130,
     aliases=["remap"],

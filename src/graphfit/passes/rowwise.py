@@ -39,7 +39,8 @@ def sources_of(rw: Rewriter, node: ir.Node, axis: int) -> Sources | None:
     if kind == "Gather" and (count := rw.rank(node.inputs[1])) is not None:
         own = rw.attribute(node, "axis", 0) % (rank - count + 1)
         return {1: axis - own} if own <= axis < own + count else None
-    if (kind in _PER_CHANNEL and axis < 2) or (kind in _PER_SAMPLE and axis == 0):
+    is_channel = axis == rw.dialect.channel_axis % rank
+    if (kind in _PER_CHANNEL and is_channel) or (kind in _PER_CHANNEL + _PER_SAMPLE and axis == 0):
         return None if rw.attribute(node, "training_mode") else {0: axis}
     return None
 

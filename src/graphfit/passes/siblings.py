@@ -18,6 +18,7 @@ def _settings(rw: Rewriter, layer: Linear) -> Hashable:
         node.graph,
         node.inputs[0],
         rw.kind(node),
+        rw.dialect.activation(node),
         layer.inputs,
         layer.input_axis,
         kernel,
@@ -32,7 +33,7 @@ def _merge(rw: Rewriter, layers: list[Linear]) -> None:
     parts = [each.weights if each.outputs_first == first.outputs_first else each.weights.T for each in layers]
     weights = np.concatenate(parts, axis=0 if first.outputs_first else 1)
     with rw.before(first.node):
-        operands = [first.node.inputs[0], rw.tensor(weights)]
+        operands = [first.node.inputs[0], first.stored(rw, weights)]
         if any(each.bias is not None for each in layers):
             biases = [np.zeros(each.outputs) if each.bias is None else each.bias for each in layers]
             operands.append(rw.tensor(np.concatenate(biases).astype(weights.dtype)))

@@ -48,8 +48,8 @@ def _arguments(rw: Rewriter, node: ir.Node, perm: list[int]) -> Arguments | None
     if kind in _ELEMENTWISE:
         return {}
     if kind in _ONE_AXIS:
-        if rw.opset < 13 and kind.endswith("max"):
-            return None  # It flattens all axes from the given one on.
+        if kind.endswith("max") and (rw.opset < 13 or not rw.dialect.softmax_has_axis):
+            return None  # It works on all axes from the given one on, or on the last.
         return {"axis": perm[rw.attribute(node, "axis", _ONE_AXIS[kind])]}
     if kind == "Pad" and rw.ints(node, "axes", []) == []:
         pads, inverse = rw.ints(node, "pads"), np.argsort(perm)
@@ -159,7 +159,7 @@ class _Region:
 def cancel_transposes_around_regions(rw: Rewriter) -> None:
     """Transpose(f(Transpose(x))) -> f(x), where f is any number of elementwise ops, Concats and the like."""
     nodes = rw.nodes()
-    seeds = [node for node in nodes if node.op_type == "Transpose" and rw.kind(node)]
+    seeds = [node for node in nodes if rw.kind(node) == "Transpose"]
     position = {node: index for index, node in enumerate(nodes)} if seeds else {}
     free: dict[tuple[int, ...], set[ir.Node]] = {}
     for seed in seeds:

@@ -7,6 +7,7 @@ from typing import Literal
 import onnx
 import onnx_ir as ir
 
+from graphfit.errors import InputError
 from graphfit.formats import dialect_of, write_model
 from graphfit.pipeline.references import Reference
 from graphfit.pipeline.toggles import Conflict, Toggles
@@ -80,4 +81,6 @@ class Optimized:
         write_model(self.model, path)
 
     def to_proto(self) -> onnx.ModelProto:
+        if dialect_of(self.model).name != "onnx":
+            raise InputError("A TFLite model has no ONNX form. Write it with `save`.")
         return onnx.ModelProto.FromString(dialect_of(self.model).serialize(self.model))

@@ -10,8 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.graph import dims, walk
+from graphfit.graph.dialect import Inexpressible
 from graphfit.graph.facts import Fact
 from graphfit.graph.origin import has_origin, set_origin
+from graphfit.graph.quantization import quantization_of
 from graphfit.rewrite.names import Names
 from graphfit.rewrite.view import View
 
@@ -57,10 +59,13 @@ class Editor(View):
             return self.add(self.dialect.build("Constant", [], {"value": elements})).outputs[0]
         tensor = copy.copy(elements)
         value = ir.Value(type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
-        value.name = self._names.value("const")
-        graph.initializers.add(value)
-        self._new_constants.append(value)
-        return value
+        return self._adopt(value, graph)
+
+    def _adopt(self, constant: ir.Value, graph: ir.Graph) -> ir.Value:
+        constant.name = self._names.value("const")
+        graph.initializers.add(constant)
+        self._new_constants.append(constant)
+        return constant
 
     def op(self, kind: str, *inputs: ir.Value | None, **arguments: Any) -> ir.Value:
         """The output of a new node. An argument such as `axes=[0]` goes where this opset wants it."""
@@ -68,6 +73,11 @@ class Editor(View):
 
     def node(self, kind: str, *inputs: ir.Value | None, outputs: int = 1, **arguments: Any) -> ir.Node:
         """Like `op`, for any number of outputs. Arguments that are None are left out."""
+        return self.add(self.dialect.build(kind, *self._operands(kind, inputs, arguments), outputs))
+
+    def _operands(
+        self, kind: str, inputs: Sequence[ir.Value | None], arguments: dict[str, Any]
+    ) -> tuple[list[ir.Value | None], dict[str, Any]]:
         operands, attributes = list(inputs), {}
         for name, argument in arguments.items():
             index = self.dialect.argument_index(kind, name)
@@ -80,12 +90,12 @@ class Editor(View):
             if isinstance(argument, list | tuple | range):
                 argument = np.array(argument, np.int64)
             operands[index] = argument if isinstance(argument, ir.Value) else self.tensor(argument)
-        return self.add(self.dialect.build(kind, operands, attributes, outputs))
+        return operands, attributes
 
     def like(self, node: ir.Node, *inputs: ir.Value | None, **arguments: Any) -> ir.Node:
         """A copy of `node` with other inputs, and with its attributes unless `arguments` override them."""
-        arguments = {**node.attributes, **arguments}
-        twin = self.node(self.kind(node), *inputs, outputs=len(node.outputs), **arguments)
+        operands = self._operands(self.kind(node), inputs, {**node.attributes, **arguments})
+        twin = self.add(self.dialect.copy(node, *operands))
         for old, new in zip(node.outputs, twin.outputs, strict=True):
             if old.name == "":
                 new.name = ""
@@ -97,6 +107,9 @@ class Editor(View):
         assert self._cursor is not None, "say where new nodes go, with `before` or `after`"
         graph, anchor, is_after = self._cursor
         self._names.claim(node)
+        for value in node.inputs:
+            if value is not None and value.const_value is not None and value.graph is None:
+                self._adopt(value, graph)
         if anchor is None:
             graph.append(node)
         elif is_after:
@@ -117,6 +130,12 @@ class Editor(View):
         moves = [
             (old, new) for old, new in pairs if new is not None and new is not old and walk.is_needed(old)
         ]
+        for old, new in moves:
+            # What a rule has made stands for the same numbers, unless it states a scale of its own.
+            if quantization_of(new) != quantization_of(old) and (
+                quantization_of(new) or not self._is_new(new)
+            ):
+                raise Inexpressible("the result would be on another scale")
         if not any([self._redirect(old, new) for old, new in moves]):  # noqa: C419
             return False
         removed = self._remove_unneeded([node])
@@ -149,6 +168,8 @@ class Editor(View):
         if new.producer() in self._new_nodes and known.shape is not None and found.constant is None:
             self.facts[new] = _merged(known, found)
         self._can_infer_more = self._can_infer_more or _tells_more(found, known)
+        if self._is_new(new):
+            new.meta.update({key: item for key, item in old.meta.items() if key not in new.meta})
         if old.is_graph_output():
             self._redirect_output(old, new)
         if walk.use_count(old):
@@ -168,9 +189,12 @@ class Editor(View):
         if tensor is not None and graph is self.model.graph:
             with self.before(maker):
                 new = self.tensor(tensor)
+            new.meta.update(old.meta)
         elif new.producer() is None or new.graph is not graph or new.is_graph_output():
             if self.kind(maker) == "Identity" and (maker.inputs[0] is new or tensor is not None):
                 return  # An output needs a name of its own, and this Identity is what gives it one.
+            if not self.dialect.supports("Identity"):
+                return
             with self.before(maker):
                 new = self.op("Identity", new)
         for index in [index for index, value in enumerate(graph.outputs) if value is old]:
@@ -191,6 +215,8 @@ class Editor(View):
         while candidates:
             node = candidates.pop()
             if node.graph is None or not node.outputs or any(map(walk.is_needed, node.outputs)):
+                continue
+            if self.dialect.has_effects(node):
                 continue
             inputs: list[ir.Value | None] = []
             for part in (node, *itertools.chain.from_iterable(map(walk.nested_nodes, walk.subgraphs(node)))):

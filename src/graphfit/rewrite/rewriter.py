@@ -12,6 +12,7 @@ from graphfit.engines.contract import Feed
 from graphfit.errors import InputError
 from graphfit.graph import walk
 from graphfit.graph.check import check_and_sort
+from graphfit.graph.dialect import Inexpressible
 from graphfit.graph.facts import Facts
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.names import Names
@@ -151,11 +152,8 @@ class Rewriter(Editor):
         assert node.graph is not None
         version, self._cursor = self.version, (node.graph, node, False)
         try:
-            result = rule.function(node, self)
-            if isinstance(result, Declined):
-                self._declined[owner, rule.name, node] = result.reason
-            elif result is not None:
-                self.replace(node, result)
+            if (reason := self._refusal_after(rule, node)) is not None:
+                self._declined[owner, rule.name, node] = reason
             if self._new_nodes or self._new_constants:
                 self._settle()
         except InputError:
@@ -166,6 +164,17 @@ class Rewriter(Editor):
             return False
         self._record(Application(owner, rule.name, node.name))
         return True
+
+    def _refusal_after(self, rule: Rule, node: ir.Node) -> str | None:
+        try:
+            result = rule.function(node, self)
+            if isinstance(result, Declined):
+                return result.reason
+            if result is not None:
+                self.replace(node, result)
+        except Inexpressible as refusal:
+            return str(refusal)
+        return None
 
     def _call(self, owner: str, function: Callable[["Rewriter"], bool | None]) -> None:
         self.update_facts()

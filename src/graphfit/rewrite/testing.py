@@ -1,5 +1,6 @@
 """Assertions for the tests of rules and passes, graphfit's own and those of plugins."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from graphfit.graph.inputs import runnable_feeds
 from graphfit.rewrite.rewriter import Rewriter
 from graphfit.rewrite.rule import Step
 
-Source = str | onnx.ModelProto | ir.Model
+Source = str | bytes | onnx.ModelProto | ir.Model
 
 
 def parse(source: Source, opset: int = 18, **weights: np.ndarray) -> ir.Model:
@@ -49,9 +50,9 @@ def assert_rewrites(
         expected = parse(after, opset)
         _validate(expected)
         same = len(result.graph) == len(expected.graph) and _same_graph(result.graph, expected.graph, {})
-        assert same, f"the result is\n{ir.to_onnx_text(result)}"
+        assert same, f"the result is\n{_text(result)}"
     else:
-        assert op_types(result) == list(after), f"the result is\n{ir.to_onnx_text(result)}"
+        assert op_types(result) == list(after), f"the result is\n{_text(result)}"
     _validate(original)
     _validate(result)
     assert_same_results(original, result, feeds, tolerance)
@@ -66,7 +67,7 @@ def assert_declines(
     model = parse(source, opset)
     _validate(model)
     rw = _rewritten(steps, model, options)
-    assert not rw.applied, f"the model became\n{ir.to_onnx_text(rw.finish())}"
+    assert not rw.applied, f"the model became\n{_text(rw.finish())}"
     reasons = [reason for _, _, reason in rw.declines()]
     assert not reasons if because is None else any(because in reason for reason in reasons), reasons
 
@@ -102,8 +103,16 @@ def _rewritten(steps: Any, model: ir.Model, options: Any) -> Rewriter:
     return rw
 
 
+def _text(model: ir.Model) -> str:
+    return ir.to_onnx_text(model) if dialect_of(model).name == "onnx" else str(model.graph)
+
+
 def _validate(model: ir.Model) -> None:
-    onnx.checker.check_model(dialect_of(model).serialize(model), full_check=True)
+    dialect = dialect_of(model)
+    check = (
+        functools.partial(onnx.checker.check_model, full_check=True) if dialect.name == "onnx" else read_model
+    )
+    check(dialect.serialize(model))
 
 
 def _same_graph(a: ir.Graph, b: ir.Graph, pairs: dict[ir.Value, ir.Value]) -> bool:

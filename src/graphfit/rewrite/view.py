@@ -17,7 +17,7 @@ class View:
         self.model = model
         self.dialect = dialect_of(model)
         self.opset = self.dialect.opset
-        self.kind = self.dialect.kind
+        self.kind = self.dialect.rule_kind
         self.facts = Facts(model, self.dialect)
 
     def fact(self, value: ir.Value | None) -> Fact:
@@ -68,8 +68,7 @@ class View:
         return reader if self.kind(reader) in kinds and reader.graph is value.graph else None
 
     def attribute(self, node: ir.Node, name: str, default: Any = None) -> Any:
-        attribute = node.attributes.data.get(name)
-        return default if attribute is None else attribute.value
+        return self.dialect.attribute(node, name, default)
 
     def ints(self, node: ir.Node, name: str, default: Any = None) -> list[int] | None:
         """An argument such as "axes", be it an attribute or an input in this opset.

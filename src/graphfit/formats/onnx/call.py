@@ -48,8 +48,8 @@ class Call:
 
         Each element is a number, a symbol, or None for unknown.
         """
-        if name in self.node.attributes.data:
-            return list(self.attribute(name))
+        if (stated := self.attribute(name)) is not None:
+            return list(stated)
         fact = self.inputs[index] if index < len(self.inputs) else None
         if fact is None:
             return None

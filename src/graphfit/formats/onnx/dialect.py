@@ -15,7 +15,7 @@ from graphfit.formats.onnx.call import Call
 from graphfit.formats.onnx.infer import Inference, constant_tensor, schema_of
 from graphfit.formats.onnx.layers import find_layers
 from graphfit.formats.onnx.opset import with_opset
-from graphfit.formats.onnx.quantized import write_quantized
+from graphfit.formats.onnx.quantized import write_quantized, write_reweighed
 from graphfit.graph import dims, kinds, walk
 from graphfit.graph.dialect import Dialect
 from graphfit.graph.facts import Fact, Facts
@@ -32,14 +32,21 @@ class OnnxDialect(Dialect):
     name = "onnx"
     suffix = ".onnx"
     engine = "ort"
+    has_grouped_scales = True
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._opsets = model.opset_imports
         self.opset = self._opsets.get("", 0)
+        self.title = f"opset {self.opset}"
         self._kinds = _kinds_of(self.opset)
         self._inference = Inference(self._opsets)
         self._nodes = execute.NodeRunner(self._opsets)
+
+    def reference_options(self) -> dict[str, str]:
+        from graphfit.engines.ort import UNOPTIMIZED
+
+        return UNOPTIMIZED
 
     def kind(self, node: ir.Node) -> str:
         if node.domain or node.op_type not in self._kinds:
@@ -128,6 +135,9 @@ class OnnxDialect(Dialect):
 
     def quantize(self, model: ir.Model, layers: Sequence[QuantizedLayer], style: Int8Style) -> None:
         write_quantized(model, layers, style)
+
+    def reweigh(self, model: ir.Model, layers: Sequence[Layer]) -> None:
+        write_reweighed(model, layers)
 
     @property
     def can_quantize(self) -> bool:

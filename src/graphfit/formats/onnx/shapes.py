@@ -202,7 +202,7 @@ def slice_arguments(call: Call) -> list[tuple[int, Any, Any, Any]]:
     """(axis, start, end, step) for each axis that a Slice names."""
     starts, ends = call.elements(1, "starts") or [], call.elements(2, "ends") or []
     axes = call.ints(3, "axes") or range(len(starts))
-    steps = call.elements(4) or [1] * len(starts)
+    steps = call.elements(4, "steps") or [1] * len(starts)
     rank = len(call.shape(0))
     return list(zip([positive_axis(axis, rank) for axis in axes], starts, ends, steps, strict=True))
 

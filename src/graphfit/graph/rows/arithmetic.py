@@ -72,7 +72,8 @@ def _by_channel(step: Step) -> State:
 @follows(*_MIXES_FROM)
 def _windowed(step: Step) -> State:
     step.require_fixed()
-    step.avoid(range(_MIXES_FROM[step.kind], len(step.shape(0))), "mixes")
+    first = _MIXES_FROM[step.kind] if step.trace.dialect.channel_axis == 1 else 1
+    step.avoid(range(first, len(step.shape(0))), "mixes")
     if step.shape(None)[0] != step.shape(0)[0]:
         step.avoid([0], "may resize the")
     if any(value.uses() or value.is_graph_output() for value in step.node.outputs[1:]):

@@ -77,7 +77,7 @@ class Step:
 
     def __init__(self, trace: Trace, node: ir.Node) -> None:
         self.trace, self.node = trace, node
-        self.kind = trace.dialect.kind(node)
+        self.kind = trace.dialect.rule_kind(node)
         self.given = [index for index, value in enumerate(node.inputs) if value is not None]
 
     def value(self, index: int | None) -> ir.Value:
@@ -107,8 +107,7 @@ class Step:
         return tuple(self.trace.aliases.get(size, size) for size in shape)
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        attribute = self.node.attributes.data.get(name)
-        return default if attribute is None else attribute.value
+        return self.trace.dialect.attribute(self.node, name, default)
 
     def argument(self, name: str, default: Any = None) -> Any:
         """The elements of an argument such as "axes", be it an attribute or an input in this opset."""

@@ -1,0 +1,1 @@
+"""TFLite files, and what their ops mean."""

@@ -1,0 +1,1 @@
+"""Rules on the ops and options that only TFLite has."""
