@@ -32,6 +32,7 @@ class Port(Record, frozen=True):
     shape: list[Dim] | None = None
     dtype: str | None = None  # As numpy spells it; absent for sequences, maps and optionals.
     optional: bool = False  # The model holds a default for it.
+    quantization: tuple[float, int] | None = None  # Scale and zero point, where the integers stand for reals.
 
 
 class Stage(Record, frozen=True):
