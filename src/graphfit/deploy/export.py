@@ -21,11 +21,11 @@ class Export(msgspec.Struct):
     notes: list[str]
 
 
-def _require_destination(path: Path, plan: Plan) -> None:
+def _require_destination(path: Path, plan: Plan, suffix: str) -> None:
     if plan.folder.resolve() in path.resolve().parents:
         raise InputError(f"{path} lies inside the plan. Choose a path outside it.")
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise InputError(f"{path} is no name for an ONNX file. Choose one that ends in .onnx.")
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"{path} is no name for this plan's model. Choose one that ends in {suffix}.")
     if path.exists():
         try:
             is_ours = read_model(path).producer_name == "graphfit"
@@ -49,7 +49,7 @@ def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) ->
             f"This plan has {len(route.all_stages)} stages ({parts}), and one file runs on one engine at one "
             "precision. Tune again with --single-stage."
         )
-    _require_destination(Path(path), plan)
+    _require_destination(Path(path), plan, Path(stage.file).suffix)
     plan.require_intact(stage.file)
     model = read_model(plan.folder / stage.file)
     model.producer_name, model.producer_version = "graphfit", plan.manifest.written_by.rpartition(" ")[2]

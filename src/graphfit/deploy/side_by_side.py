@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import onnx_ir as ir
 
-from graphfit.engines import cpu, ort
+from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed
 from graphfit.errors import EngineError, InputError
-from graphfit.formats import read_model, write_model
+from graphfit.formats import dialect_of, read_model, write_model
 from graphfit.formats.samples import Samples, read_samples
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.graph.pieces import with_input_shapes
-from graphfit.graph.ports import ports
+from graphfit.graph.ports import ports, value_of
 from graphfit.measure import error
 from graphfit.measure.budget import CUSTOM_METRIC, EVERY_OUTPUT, Judge, MaxError, Verdict, make_budget
 from graphfit.measure.timing import time_interleaved
@@ -28,7 +27,7 @@ from graphfit.plan.feeds import require_shapes
 from graphfit.plan.folder import MANIFEST
 from graphfit.plan.schema import Budget, Pooling, Port, Route, Stage
 from graphfit.plan.session import load
-from graphfit.targets.registry import DEFAULT_CPU, TargetNames, default_registry
+from graphfit.targets.registry import TargetNames, default_registry
 from graphfit.tuning import embedding
 from graphfit.tuning.rows import ignoring_masked
 
@@ -68,9 +67,10 @@ def _model_runner(
 ) -> Runner:
     inputs, outputs = ports(model.graph.inputs), [str(value.name) for value in model.graph.outputs]
     names, count = [port.name for port in inputs], min(threads or cpu.usable_threads(), cpu.usable_threads())
-    stage = Stage(target, names, outputs, "model.onnx", threads=count, options=options)
+    file = f"model{dialect_of(model).suffix}"
+    stage = Stage(target, names, outputs, file, threads=count, options=options)
     with tempfile.TemporaryDirectory(prefix="graphfit-", ignore_cleanup_errors=True) as folder:
-        write_model(model, Path(folder) / "model.onnx")  # The engine gets only what the reader has checked.
+        write_model(model, Path(folder) / file)  # The engine gets only what the reader has checked.
         compiled = compile_stage(stage, Path(folder), count, shares_cores=False)
     return Runner(
         f"{path} on {target}", route_call(Route([stage]), [compiled], names, outputs), inputs, outputs, model
@@ -78,11 +78,7 @@ def _model_runner(
 
 
 def _values(described: Sequence[Port]) -> list[ir.Value]:
-    return [
-        ir.val(port.name, ir.DataType.from_numpy(np.dtype(port.dtype)) if port.dtype else None, port.shape)
-        for port in described
-        if not port.optional
-    ]
+    return [value_of(port) for port in described if not port.optional]
 
 
 def _plan_runner(path: Path, threads: int | None) -> Runner:
@@ -101,14 +97,14 @@ def _plan_runner(path: Path, threads: int | None) -> Runner:
     )
 
 
-def _runners(path: Path, threads: int | None, targets: Sequence[str]) -> list[Runner]:
-    """A plan, or a model in float32 on each target that compiles it."""
+def _runners(path: Path, threads: int | None, targets: TargetNames | None = ()) -> list[Runner]:
+    """A plan, or a model in float32 on each target that compiles it. No targets mean the default one."""
     if _is_plan(path):
         return [_plan_runner(path, threads)]
     model, runners, failures = read_model(path), [], []
-    for target in targets:
+    for target in default_registry().select(targets, dialect_of(model)):
         try:
-            runners.append(_model_runner(path, model, target, threads, {}))
+            runners.append(_model_runner(path, model, target.name, threads, {}))
         except EngineError as failure:
             failures.append(failure)
     if not runners:
@@ -161,8 +157,9 @@ def bench(
     seconds: float,
 ) -> list[Time]:
     """Each plan, and each model on each target, on the same feeds."""
-    names = [target.name for target in default_registry().select(targets)]
-    runners = [runner for path in paths for runner in _runners(path, threads, names)]
+    if targets is not None and all(map(_is_plan, paths)):
+        default_registry().select(targets)  # A misspelt name is an error even where it has no effect.
+    runners = [runner for path in paths for runner in _runners(path, threads, targets)]
     _require_same_inputs(runners)
     return _time(runners, _samples(runners[0], samples, shapes), seconds)
 
@@ -198,9 +195,9 @@ def _judge(budget: Budget, first: Runner, second: Runner) -> Judge:
     """A plan tuned with a mask promises nothing at masked positions, whatever the metric."""
     mask = next((each.budget.mask for each in (second, first) if each.budget and each.budget.mask), None)
     judge = Judge(msgspec.structs.replace(budget, mask=mask), first.outputs, error.find_metric(budget.metric))
-    if mask is None:
-        return judge
-    return dataclasses.replace(judge, of_interest=ignoring_masked(first.model, mask))
+    if mask is not None:
+        judge = dataclasses.replace(judge, of_interest=ignoring_masked(first.model, mask))
+    return judge.dequantizing(ports(first.model.graph.outputs))
 
 
 def compare(
@@ -215,15 +212,18 @@ def compare(
     seconds: float,
 ) -> Comparison:
     """The error of `other` against `original`, which runs unoptimized if it is a model, and their times."""
-    (second,) = _runners(other, threads, [DEFAULT_CPU])
+    (second,) = _runners(other, threads)
     if _is_plan(original):
         first = reference = _plan_runner(original, threads)
     else:
         model = read_model(original)
         if second.pooling and second.budget and model.graph.outputs[0].name != embedding.OUTPUT:
             embedding.add_pooling(model, second.pooling.pool, second.pooling.normalize, second.budget.mask)
-        first = _model_runner(original, model, DEFAULT_CPU, threads, {})
-        reference = _model_runner(original, model, DEFAULT_CPU, threads, ort.UNOPTIMIZED)
+        dialect = dialect_of(model)
+        first = _model_runner(original, model, dialect.reference_target, threads, {})
+        reference = _model_runner(
+            original, model, dialect.reference_target, threads, dialect.reference_options()
+        )
     _require_same_inputs([first, second])
     _require_same_outputs(first, second)
     budget, binds = _budget(second, max_error, metric, aggregate)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence, Set
@@ -63,10 +64,18 @@ def configuration(settings: Settings) -> dict[str, str]:
     return {**stated, **settings.options}
 
 
+def _read(model: bytes) -> openvino.Model:
+    if model[4:8] != b"TFL3":
+        return _core().read_model(model)
+    with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:  # It reads TFLite only from a file.
+        (path := Path(folder, "model.tflite")).write_bytes(model)
+        return _core().read_model(path)
+
+
 def takes(model: bytes, device: str) -> bool:
     """Whether the device's plugin says that it runs every op of this model."""
     try:
-        read = _core().read_model(model)
+        read = _read(model)
         taken = _core().query_model(read, device.upper())
     except Exception:  # As an NPU does when a size is free.
         return False
@@ -76,7 +85,7 @@ def takes(model: bytes, device: str) -> bool:
 def refusal(model: bytes) -> str | None:
     """Why OpenVINO cannot read this model, if it cannot."""
     try:
-        _core().read_model(model)
+        _read(model)
     except Exception as error:  # Its front ends raise several unrelated classes.
         return str(error).strip().splitlines()[-1].strip(" -")
     return None
@@ -92,11 +101,23 @@ def _tensor(array: np.ndarray) -> openvino.Tensor:
     return openvino.Tensor(np.array(array, order="C"))
 
 
+def _name_layers(model: openvino.Model) -> None:
+    """Of a TFLite file, it keeps only the names of weights. A profile must lead back to their layers."""
+    for op in model.get_ops():
+        if op.get_type_name() in ("Convolution", "GroupConvolution", "MatMul"):
+            weights = op.input_value(1)
+            while not weights.get_names() and weights.get_node().get_input_size():
+                weights = weights.get_node().input_value(0)
+            op.set_friendly_name(",".join([*weights.get_names(), op.get_friendly_name()]))
+
+
 class _Source:
     """A file as read. Its clones share their constants, so compiling it for more sizes copies no table."""
 
     def __init__(self, path: Path) -> None:
         self.model = _core().read_model(path)
+        if path.suffix == ".tflite":
+            _name_layers(self.model)
 
 
 _sources: weakref.WeakValueDictionary[tuple[Path, int, int], _Source] = weakref.WeakValueDictionary()

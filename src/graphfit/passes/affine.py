@@ -17,6 +17,7 @@ from graphfit.passes.linear import (
     rebuild,
 )
 from graphfit.passes.registry import Pass
+from graphfit.passes.tflite.activations import under_activation
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 _AFFINE = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
@@ -113,6 +114,7 @@ def _is_rounded(rw: Rewriter, value: ir.Value) -> Declined | None:
     return None
 
 
+@under_activation
 @rule(root=_AFFINE, bit_exact=False)
 def fold_into_layer_before(node: ir.Node, rw: Rewriter) -> Replacement:
     """BatchNormalization(Conv(x)), (x @ W + b) * s, (x @ W) @ y / s and their like -> other weights."""

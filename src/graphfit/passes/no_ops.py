@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.graph import dims, kinds
+from graphfit.passes.tflite.activations import under_activation
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 # The element that leaves the other operand as it is, and whether it may also stand on the left.
@@ -94,6 +95,7 @@ def drop_trivial_reduction(node: ir.Node, rw: Rewriter) -> Replacement:
     return rw.op("Squeeze", x, axes=sorted({axis % len(shape) for axis in axes or range(len(shape))}))
 
 
+@under_activation
 @rule(root=_NEUTRAL, bit_exact=False)
 def drop_neutral_operand(node: ir.Node, rw: Rewriter) -> Replacement:
     """x + 0, x * 1, x / 1, x and true -> x. Only the sign of a zero can change."""

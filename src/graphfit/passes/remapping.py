@@ -8,7 +8,7 @@ from graphfit.passes import affine, fusions
 from graphfit.passes.axes import estimated_bytes, own_producer
 from graphfit.passes.linear import FLOATS, LINEAR, copy_is_costly, linear_ending_at, rebuild
 from graphfit.passes.registry import Pass
-from graphfit.passes.tflite import fusions as tflite_fusions
+from graphfit.passes.tflite import activations, products
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 
@@ -113,7 +113,9 @@ REMAPPING = Pass(
         matmul_add_to_gemm,
         add_one_to_gate,
         shifted_hard_sigmoid_to_clip,
-        *tflite_fusions.RULES,
+        products.weights_to_fully_connected,
+        activations.fuse_activation,
+        activations.drop_requantization,
     ],
     order=130,
     aliases=["remap"],

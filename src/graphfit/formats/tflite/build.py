@@ -298,7 +298,10 @@ def build(kind: str, inputs: Inputs, given: Mapping[str, Any], outputs: int = 1)
     if kind not in _BUILDERS:
         raise Inexpressible(f"TFLite has no {kind} that could stand here")
     scales = [quantization.scale for quantization in map(quantization_of, inputs) if quantization]
-    if scales and (kind not in vocabulary.SCALE_FREE or any(len(scale) != 1 for scale in scales)):
+    is_scale_free = kind in vocabulary.SCALE_FREE and all(len(scale) == 1 for scale in scales)
+    if (
+        scales and not is_scale_free and kind != "Conv"
+    ):  # Whoever builds a Conv knows its weights, and its scale.
         raise Inexpressible(f"a quantized {kind} would need a scale for its result")
     counted = {"outputs": outputs} if kind == "Split" else {}
     return _BUILDERS[kind](kind, *inputs, **counted, **_values(given))

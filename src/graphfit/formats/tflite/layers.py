@@ -44,8 +44,19 @@ def _layer(node: ir.Node) -> Layer | None:
         return None
     if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
         return None
+    maker = x.producer()
+    clip = maker and attributes.CLIPS.get(attributes.activation(maker) or attributes.op_of(maker))
     # The op's activation is part of it, so the output is what comes after that.
-    return Layer(str(node.name), str(x.name), str(node.outputs[0].name), weights, bias, -1, window)
+    return Layer(
+        str(node.name),
+        str(x.name),
+        str(node.outputs[0].name),
+        weights,
+        bias,
+        -1,
+        window,
+        ceiling=clip[1] if clip else np.inf,
+    )
 
 
 def find_layers(model: ir.Model) -> list[Layer]:

@@ -148,6 +148,6 @@ _IS_PLAIN: dict[str, Callable[[ir.Node], Any]] = {
     "RESHAPE": _has_target,
     "SLICE": cuts,
     "SOFTMAX": lambda node: option(node, "beta") == 1,
-    "SPLIT_V": lambda node: input_ints(node, 2) and min(input_ints(node, 1) or [-1]) >= 0,
+    "SPLIT_V": lambda node: input_ints(node, 2) and input_ints(node, 1),
     "STRIDED_SLICE": lambda node: kind(node) == "Slice" and cuts(node),
 }

@@ -7,6 +7,7 @@ alone. Placement applies one where it makes the op legal or cheaper.
 from typing import NamedTuple
 
 from graphfit.passes.device import activations, arithmetic, layers, movement
+from graphfit.passes.tflite import products
 from graphfit.passes.unrolling import unroll_matmul
 from graphfit.rewrite import Rule
 
@@ -22,6 +23,7 @@ REWRITES = {
     for each in (
         *(DeviceRewrite(rule, suits_integers=True) for rule in (*movement.RULES, *layers.RULES)),
         *map(DeviceRewrite, (*arithmetic.RULES, *activations.RULES, layers.split_gemm, unroll_matmul)),
+        *map(DeviceRewrite, products.LOWERINGS),
         DeviceRewrite(layers.requantize_after_mean, suits_integers=True, lossy=True),
         DeviceRewrite(activations.approximate_erf, lossy=True),
     )

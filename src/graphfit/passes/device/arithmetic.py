@@ -6,6 +6,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from graphfit.passes.tflite.activations import under_activation
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 NOT_FLOAT = Declined("the tensor is no float")
@@ -46,6 +47,7 @@ def _negated(rw: Rewriter, x: ir.Value | None) -> ir.Value | None:
     return with_number(rw, "Mul", x, -1) if array is None else rw.tensor(-array)
 
 
+@under_activation
 @rule(root=("Sub", "Neg"))
 def sub_to_add(node: ir.Node, rw: Rewriter) -> Replacement:
     """x - y -> x + y * -1, and -y -> y * -1."""
@@ -55,6 +57,7 @@ def sub_to_add(node: ir.Node, rw: Rewriter) -> Replacement:
     return rw.op("Add", x[0], negative) if x else negative
 
 
+@under_activation
 @rule(root="Div", bit_exact=False)
 def div_to_mul(node: ir.Node, rw: Rewriter) -> Replacement:
     """x / c -> x * (1 / c), for a constant c."""

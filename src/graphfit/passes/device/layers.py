@@ -9,7 +9,10 @@ from graphfit.graph import wrappers
 from graphfit.graph.quantization import quantization_of, set_quantization
 from graphfit.passes.device.arithmetic import with_number
 from graphfit.passes.device.movement import NOT_FIXED, are_static, reshaped
+from graphfit.passes.tflite.activations import activated
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
+
+_MEANS = ("MEAN", "ReduceMean")  # To rules, TFLite's is a ReduceMean only if it keeps the quantization.
 
 
 def _spatial_axes(rw: Rewriter, rank: int) -> list[int]:
@@ -28,6 +31,9 @@ def _as_filters(
     array = rw.constant(holder.inputs[0] if holder else weights)
     if array is None:
         return None
+    if holder and quantization_of(holder.inputs[0]):
+        filters = _as_filters(rw, holder.inputs[0], shape) if not transposed else None
+        return filters and rw.like(holder, filters).outputs[0]
     if holder and (rw.shape(holder.inputs[1]) or ()) not in ((), (1,)):
         if rw.rank(holder.inputs[1]) != 1 or rw.attribute(holder, "axis", 1) % array.ndim != transposed:
             return None
@@ -51,7 +57,7 @@ def add_conv_bias(node: ir.Node, rw: Rewriter) -> Replacement:
     return rw.like(node, x, weights, rw.tensor(np.zeros(channels), dtype)).outputs[0]
 
 
-@rule(root=("Gemm", "MatMul"), bit_exact=False)
+@rule(root=("FULLY_CONNECTED", "Gemm", "MatMul"), bit_exact=False)
 def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
     """A fully connected layer -> a 1x1 Conv over its rows, between Reshapes."""
     x, weights, bias = (*node.inputs, None)[:3]
@@ -65,8 +71,8 @@ def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
     is_scaled = rw.attribute(node, "alpha", 1) != 1 or rw.attribute(node, "beta", 1) != 1
     if is_scaled or rw.attribute(node, "transA", 0) or (bias and rw.shape(bias) != (width,)):
         return Declined("it does more than a product with one bias for each output")
-    if rw.dialect.activation(node):
-        return Declined("it applies an activation")
+    if quantization_of(weights) and not (quantization_of(x) and bias):
+        return Declined("integer weights need an integer input and a bias")
     if (filters := _as_filters(rw, weights, _laid_out(rw, width, depth, 1, 1), transposed)) is None:
         return Declined("the weights are not constant, with at most one scale for each output")
     rows = math.prod(rw.shape(y) or ()) // width
@@ -76,6 +82,7 @@ def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
         image = rw.op("Transpose", image, perm=[0, 3, 1, 2])
     result = rw.op("Conv", image, filters, *[bias] * bool(bias))
     set_quantization(result, quantization_of(y))
+    result = activated(rw, result, node)
     if is_channels_first and rows > 1:
         result = rw.op("Transpose", result, perm=[0, 2, 3, 1])
     return reshaped(rw, result, rw.shape(y))
@@ -85,7 +92,7 @@ def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
 def split_gemm(node: ir.Node, rw: Rewriter) -> Replacement:
     """Gemm -> MatMul and Add."""
     sides, bias = list(node.inputs[:2]), (*node.inputs, None)[2]
-    if rw.dialect.activation(node) or rw.rank(sides[0]) != 2:
+    if rw.dialect.activation(node) or rw.rank(sides[0]) != 2 or any(map(quantization_of, sides)):
         return Declined("it does more than a product and a sum")
     for index, flag in enumerate(("transA", "transB")):
         if rw.attribute(node, flag, 0):
@@ -124,7 +131,7 @@ def _with_height(rw: Rewriter, weights: ir.Value | None) -> tuple[int, ...]:
     return *channels, 1, length
 
 
-@rule(root="ReduceMean", bit_exact=False)
+@rule(root=_MEANS, bit_exact=False)
 def mean_to_pool(node: ir.Node, rw: Rewriter) -> Replacement:
     """A mean over height and width -> an AveragePool over the whole image."""
     x, shape, axes = node.inputs[0], rw.shape(node.inputs[0]), rw.ints(node, "axes")
@@ -159,9 +166,15 @@ def expand_global_pool(node: ir.Node, rw: Rewriter) -> Replacement:
     return rw.op("MaxPool", x, kernel_shape=kernel) if all(isinstance(k, int) for k in kernel) else NOT_FIXED
 
 
-@rule(root="ReduceMean", bit_exact=False)
+@rule(root=_MEANS, bit_exact=False)
 def requantize_after_mean(node: ir.Node, rw: Rewriter) -> Replacement:
     """A mean that changes the quantization -> one at its input's scale, then that change. It rounds twice."""
+    if quantization_of(node.inputs[0]) and wrappers.rescales(node, rw.dialect):
+        axes, kept = rw.ints(node, "axes"), rw.attribute(node, "keepdims")
+        if axes is None:
+            return Declined("the axes are not constant")
+        mean = rw.op("ReduceMean", node.inputs[0], axes=axes, keepdims=kept)
+        return rw.op("QUANTIZE", mean, dtype=rw.dtype(node.outputs[0]))
     source = wrappers.dequantizer(node.inputs[0], rw.dialect)
     if source is None or not wrappers.rescales(node, rw.dialect):
         return None
