@@ -12,6 +12,7 @@ from graphfit.passes.axes import permutation
 from graphfit.passes.registry import Pass
 from graphfit.passes.remapping import can_be_gemm
 from graphfit.passes.reshapes import reshape_to
+from graphfit.passes.tflite.products import LOWERINGS
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 Sizes = tuple[int, ...]
@@ -118,7 +119,7 @@ def unroll_matmul(node: ir.Node, rw: Rewriter) -> Replacement:
 UNROLLING = Pass(
     "unroll_batch_matmul",
     "Turn batched MatMuls into products of plain matrices.",
-    [unroll_batch_matmul],
+    [*LOWERINGS, unroll_batch_matmul],
     order=210,
     default=False,
     when="last",

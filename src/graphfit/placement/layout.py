@@ -29,6 +29,9 @@ def _tag_names(graph: ir.Graph) -> None:
     for position, node in enumerate(graph):
         set_origin(node, [node])
         node.name = f"gf{position}_{node.op_type}"
+        for value in node.inputs[1:2]:  # Of some formats, an engine keeps only the names of weights.
+            if value is not None and value.is_initializer() and walk.use_count(value) == 1:
+                names[value] = f"gf{position}_weights"
         names |= {value: f"gf{position}_{index}" for index, value in enumerate(node.outputs) if value.name}
     inner = [value for value in names if not (value.is_graph_input() or value.is_graph_output())]
     ir.convenience.rename_values(inner, [names[value] for value in inner])
@@ -51,7 +54,7 @@ class Layout:
         _tag_names(model.graph)
         dialect = dialect_of(model)
         dialect.infer_shapes(model)
-        self.last_resort = Alternative(f"{dialect.engine}:cpu", "float32")
+        self.last_resort = Alternative(dialect.reference_target, "float32")
         self.nodes = list(model.graph)
         self.refusals = [annotate.refusals(node, targets, pin_to_host) for node in self.nodes]
         self.sites: list[Site] = sites_of(dialect.layers(model))

@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True):
     forms: tuple[str, ...] = ()  # Rewrites of each stage, after its layers are in int8.
     rows: Rows | None = None
     lengths: Lengths | None = None  # Holds only where one stage is the whole model.
+    rounded: bool = False  # Bfloat16 stages take weights that were rounded for the samples.
 
     def __hash__(self) -> int:
         return hash(msgspec.json.encode(self))
@@ -126,12 +127,12 @@ class Builder:
         )
 
     def is_changed_by(self, form: Form, placement: Placement, settings: Settings) -> bool:
-        models = (self._model(run, settings.forms) for run in runs_of(self.layout, placement))
+        models = (self._model(run, settings) for run in runs_of(self.layout, placement))
         return any(rewritten(model, form, self._toggles) for model in models)
 
     def _stage(self, run: Run, settings: Settings) -> Stage:
         target = self.target_of(run.alternative)
-        file = self._file(run, target, settings.forms)
+        file = self._file(run, target, settings)
         threads, options = settings.threads, dict[str, str]()
         if settings.concurrency > 1:
             threads, options = target.concurrent_settings(threads, settings.concurrency)
@@ -166,29 +167,43 @@ class Builder:
             }
         return self._sizes[shapes]
 
-    def _file(self, run: Run, target: EngineTarget, forms: tuple[str, ...]) -> str:
+    @staticmethod
+    def _is_rounded(run: Run, settings: Settings) -> bool:
+        return settings.rounded and run.alternative.precision == "bfloat16"
+
+    def _file(self, run: Run, target: EngineTarget, settings: Settings) -> str:
         # Targets share a file unless something of their own goes into it.
         owner = target.name if run.recipes or target.hooks() else None
+        forms = settings.forms, self._is_rounded(run, settings)
         key = self.layout.digest, run.positions.start, run.positions.stop, run.recipes, owner, forms
         suffix = dialect_of(self.layout.model).suffix
         name = f"stage-{hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:12]}{suffix}"
         if name not in self._ports or not (self._folder / name).exists():
-            model = self._model(run, forms)
+            model = self._model(run, settings)
             write_model(model, self._folder / name)
             graph = model.graph
             self._ports[name] = [str(v.name) for v in graph.inputs], [str(v.name) for v in graph.outputs]
         return name
 
-    def _model(self, run: Run, forms: tuple[str, ...]) -> ir.Model:
+    def _model(self, run: Run, settings: Settings) -> ir.Model:
         layout, target = self.layout, self.target_of(run.alternative)
         model = extract(layout.model, layout.nodes[run.positions.start : run.positions.stop])
+        if self._is_rounded(run, settings):
+            in_int8 = dict(run.recipes)
+            rounded = [
+                layer
+                for index, (site, recipes) in enumerate(zip(layout.sites, self.recipes, strict=False))
+                if recipes and index not in in_int8 and layout.cuts[layout.piece_of(index)] in run.positions
+                for layer in recipes.in_bfloat16(site)
+            ]
+            dialect_of(model).reweigh(model, rounded)
         if run.recipes:
             made = [(layout.sites[site], self.recipes[site], recipe) for site, recipe in run.recipes]
             layers = [
                 layer for site, recipes, recipe in made if recipes for layer in recipes.layers(site, recipe)
             ]
             dialect_of(model).quantize(model, layers, target.int8_style())
-        for form in (form for form in FORMS if form.name in forms):
+        for form in (form for form in FORMS if form.name in settings.forms):
             model = rewritten(model, form, self._toggles) or model
         for phase in (Phase.PIECE, Phase.MERGED, Phase.BUILD):
             model = run_phase(model, phase, [target], self._toggles)
