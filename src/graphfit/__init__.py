@@ -8,6 +8,9 @@ from graphfit.errors import EngineError, GraphfitError, InputError, MachineWarni
 if TYPE_CHECKING:
     from graphfit.deploy.export import export
     from graphfit.pipeline import optimize
+    from graphfit.placing.coverage import inspect
+    from graphfit.placing.fitting import fit
+    from graphfit.placing.placer import place
     from graphfit.plan.folder import Plan
     from graphfit.plan.session import Session, load
     from graphfit.tuning.tuner import tune
@@ -17,8 +20,11 @@ _MODULES = {
     "Plan": "plan.folder",
     "Session": "plan.session",
     "export": "deploy.export",
+    "fit": "placing.fitting",
+    "inspect": "placing.coverage",
     "load": "plan.session",
     "optimize": "pipeline",
+    "place": "placing.placer",
     "tune": "tuning.tuner",
 }
 __all__ = [
@@ -29,8 +35,11 @@ __all__ = [
     "Plan",
     "Session",
     "export",
+    "fit",
+    "inspect",
     "load",
     "optimize",
+    "place",
     "tune",
 ]
 

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from graphfit.cli import demo, optimize, plans, targets, tune
+from graphfit.cli import demo, optimize, place, plans, targets, tune
 from graphfit.cli.output import Progress, print_problem
 from graphfit.errors import GraphfitError
 
@@ -18,6 +18,9 @@ app = typer.Typer(
 )
 for command in (
     tune.tune,
+    place.place,
+    place.inspect,
+    place.fit,
     plans.run,
     plans.bench,
     plans.compare,

@@ -18,6 +18,6 @@ def targets(as_json: JsonFlag = False) -> None:
         print_json({"targets": listed, "cpu": cpu.name(), "features": cpu.features(), "threads": threads})
         return
     rows = [[target.name, target.describe(), ", ".join(target.precisions())] for target in found]
-    print_table(out, (["Target", "Engine", "Precisions"], rows))
+    print_table(out, (["Target", "What it is", "Precisions"], rows))
     features = ", ".join(cpu.features()) or "not listed by this system"
     out.print(plain(f"\n{cpu.name()}: {threads} usable threads. Features: {features}."), soft_wrap=True)

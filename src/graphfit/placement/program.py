@@ -11,6 +11,7 @@ from graphfit.measure.clock import Clock
 
 _MANY_BINARIES = 2000  # With more, branching starts among those that the relaxation leaves undecided.
 _WHOLE = 1e-6
+_LEAST_SECONDS = 0.05
 
 
 class Outcome(NamedTuple):
@@ -87,7 +88,7 @@ class Program:
         """Without a `tolerance`, the binaries may take fractions."""
         highs, count = highspy.Highs(), len(self._costs)
         highs.silent()
-        highs.setOptionValue("time_limit", max(float(clock.left), 0.05))
+        highs.setOptionValue("time_limit", max(float(clock.left), _LEAST_SECONDS))
         highs.addVars(count, lowers, uppers)
         highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.array(self._costs, float))
         lower, upper = np.array(self._ranges, float).reshape(-1, 2).T.copy()

@@ -30,7 +30,7 @@ class Solution(NamedTuple):
     @property
     def gap(self) -> float:
         """The most that a better placement could save, as a share of this one's cost."""
-        return max(0, 1 - self.bound / self.cost.seconds) if self.cost.seconds > 0 else 0
+        return max(0, round(1 - self.bound / self.cost.seconds, 9)) if self.cost.seconds > 0 else 0
 
 
 class Limits(NamedTuple):

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import json
 import os
 import re
 import tomllib
@@ -33,15 +34,20 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     )
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
         content = path.read_bytes()
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return tomllib.loads(text)
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # The parser gives the line of a repeated key, but not the key.
         lines, at = text.rstrip().split("\n"), re.search(r"line (\d+)", str(error))
@@ -75,7 +81,7 @@ def _op_names() -> frozenset[str]:
     return frozenset([*(each.name for each in onnx.defs.get_all_schemas()), *_OTHER_KINDS.split(), ANY_OP])
 
 
-def _check_op_names(names: Iterable[str], path: Path, key: str) -> None:
+def check_op_names(names: Iterable[str], path: object, key: str) -> None:
     # TFLite's own names are in capitals, and other domains' ops are written as domain::Op.
     shared = [name for name in names if "::" not in name and not re.fullmatch(r"[A-Z][A-Z\d_]+", name)]
     require_among(shared, _op_names(), "op", path, key)
@@ -84,13 +90,13 @@ def _check_op_names(names: Iterable[str], path: Path, key: str) -> None:
 def _check(description: Description, path: Path) -> None:
     pricing = description.cost
     entries = {f"ops.{name}": each for name, each in description.ops.items() if each is not False}
-    _check_op_names(description.ops, path, "ops")
+    check_op_names(description.ops, path, "ops")
     for key, each in {"limits": description.limits, **entries}.items():
         if isinstance(each, Limits):
             require_among(each.dtypes or (), PRECISIONS, "type", path, f"{key}.dtypes")
             require_among(each.attributes or (), ATTRIBUTES, "attribute", path, f"{key}.attributes")
         if isinstance(each, Entry):
-            _check_op_names(each.fuses, path, f"{key}.fuses")
+            check_op_names(each.fuses, path, f"{key}.fuses")
         has_cost = getattr(each, "cost", None) is not None or pricing.op is not None
         if key != "limits" and not (has_cost or pricing.peak_gops or pricing.memory_gb_per_s):
             raise InputError(f"{path}: {key} has no cost. Give it one, or give cost.op or cost.peak_gops.")
@@ -132,3 +138,28 @@ def _read(path: Path, children: tuple[Path, ...]) -> Description:
 def read_description(path: str | os.PathLike[str]) -> Description:
     """The description in a TOML file, merged with the one that it extends."""
     return _read(Path(path), ())
+
+
+def _spelled_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _spelled(key)
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        return (
+            "{ " + ", ".join(f"{_spelled_key(key)} = {_spelled(item)}" for key, item in value.items()) + " }"
+        )
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_toml(description: Description) -> str:
+    tables: dict[str, dict[str, Any]] = {"": {}}
+    for key, value in msgspec.to_builtins(description).items():
+        if isinstance(value, dict):
+            tables[f"\n[{key}]\n"] = value
+        else:
+            tables[""][key] = value
+    return "".join(
+        header + "".join(f"{_spelled_key(key)} = {_spelled(value)}\n" for key, value in table.items())
+        for header, table in tables.items()
+    )

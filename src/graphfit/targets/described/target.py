@@ -42,7 +42,7 @@ class DescribedTarget(Target):
         self._entries = {name: _completed(entry, general) for name, entry in description.ops.items()}
 
     def describe(self) -> str:
-        return self.description.summary
+        return f"{self.description.summary or 'A description'} (estimated costs)"
 
     def precisions(self) -> tuple[str, ...]:
         listed = [entry.dtypes or _USUAL_PRECISIONS for entry in self._entries.values() if entry]
@@ -52,13 +52,14 @@ class DescribedTarget(Target):
         """The device rewrites that it wants: names of built-in ones, and rules. None stands for all."""
         return self.description.rewrites
 
-    def _entry(self, op: Op) -> tuple[str, Entry | None]:
+    def entry(self, op: Op) -> tuple[str, Entry | None]:
+        """The name that `op` goes by here, and its entry if it has one."""
         name = next((name for name in op.names if name in self._entries), None)
         return name or op.kind, self._entries.get(name or ANY_OP)
 
     def op_refusal(self, op: Op) -> str | None:
         """Why the target cannot run `op`, or None if it can."""
-        name, entry = self._entry(op)
+        name, entry = self.entry(op)
         if entry is None:
             return f"{name} is not supported"
         if reason := broken_limit(op, entry):
@@ -72,7 +73,7 @@ class DescribedTarget(Target):
 
     def fuses(self, op: Op, follower: Op) -> bool:
         """Whether `follower` comes for free when it alone reads the result of `op`."""
-        entry = self._entry(op)[1]
+        entry = self.entry(op)[1]
         return entry is not None and not set(follower.names).isdisjoint(entry.fuses)
 
     @staticmethod
@@ -91,7 +92,7 @@ class DescribedTarget(Target):
 
     def op_cost(self, op: Op) -> float:
         """What `op` costs here, or would cost if it were supported. A body counts once."""
-        pricing, entry = self._pricing, self._entry(op)[1]
+        pricing, entry = self._pricing, self.entry(op)[1]
         own = entry.cost if entry else None
         given = pricing.op if own is None else own
         rates = given if isinstance(given, Rates) else Rates(given or 0)

@@ -1,0 +1,1 @@
+"""`place`, `inspect` and `fit`: placement by the estimated costs of described targets."""

@@ -1,0 +1,107 @@
+"""Spend an error budget: solve under an estimated allowance, measure the real error, and correct it."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from graphfit.errors import EngineError, InputError
+from graphfit.formats import dialect_of
+from graphfit.measure import error
+from graphfit.measure.budget import Judge, MaxError, Verdict, make_budget
+from graphfit.pipeline.verify import random_outputs, run_sample
+from graphfit.placement.solve import Solution
+from graphfit.placing import forms
+from graphfit.placing.choices import Chooser, Targets
+from graphfit.placing.study import Original, Study
+from graphfit.report.summary import spell_error
+
+_log = logging.getLogger("graphfit")
+_MAX_TRIALS = 6
+_MAX_CALIBRATION = 32
+_CLOSE_ENOUGH = 1.3  # The ratio of two allowances between which there is little left to gain.
+
+
+class Calibration(NamedTuple):
+    reaches: Mapping[str, forms.Reach]
+    noise: Mapping[int, float]  # By unit.
+
+
+def judge_for(model: ir.Model, max_error: MaxError | None, metric: str | error.Distance) -> Judge:
+    """Without `max_error`, the budget is what float rounding may cost."""
+    values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
+    rounding = error.rounding_of({value.dtype.numpy().name for value in values if value.dtype})
+    names = [str(value.name) for value in model.graph.outputs]
+    budget = make_budget(rounding if max_error is None else max_error, metric, "rms", names, rounding)
+    return Judge(budget, names, error.find_metric(metric))
+
+
+class Budget:
+    def __init__(self, original: Original, judge: Judge, seed: int) -> None:
+        if not (original.samples and original.traffic):
+            raise InputError("An error budget needs real inputs to be measured on. Give them with --samples.")
+        if random_outputs(original.model):
+            raise InputError(
+                "The model draws random numbers, so no error can be measured. Leave out --max-error."
+            )
+        self._judge, self._samples, self._parts = judge, original.samples, original.traffic.split(seed)
+        run = dialect_of(original.model).runner(original.model)
+        judged = (*self._parts.search, *self._parts.confirmation)
+        self._expected = {index: run_sample(run, self._samples[index]) for index in judged}
+
+    def calibrate(self, study: Study, targets: Targets) -> Calibration:
+        """For the float units that some target would run in eight bits."""
+        chooser = Chooser(study, targets.competing)
+        units = {
+            index: unit
+            for index, unit in enumerate(study.units)
+            if any(forms.quantizes(unit, each) for each in chooser.of(unit, lossy=True))
+        }
+        feeds = self._samples.take(self._parts.calibration[:_MAX_CALIBRATION])
+        reaches = forms.calibrate(study.rw, list(units.values()), feeds)
+        return Calibration(
+            reaches, {i: forms.rounding_noise(study.rw, unit, reaches) for i, unit in units.items()}
+        )
+
+    def _verdict(self, model: ir.Model, samples: Sequence[int]) -> Verdict | None:
+        try:
+            run, feeds = (
+                dialect_of(model).runner(model),
+                zip(samples, self._samples.take(samples), strict=True),
+            )
+            return self._judge.verdict([self._judge.compare(x, self._expected[i], run(x)) for i, x in feeds])
+        except EngineError as failure:
+            _log.warning("A placement does not run (%s)", failure)
+            return None
+
+    def spend(
+        self, solve: Callable[[float], Solution | None], build: Callable[[Solution], ir.Model]
+    ) -> tuple[Solution, Verdict] | None:
+        """The cheapest inexact placement found that keeps the budget, with its error on unseen samples."""
+        passed: list[Solution] = []
+        allowance, enough, too_much = math.inf, 0.0, math.inf
+        for _ in range(_MAX_TRIALS):
+            solution = solve(allowance)
+            estimate = solution.cost.squared_error if solution else 0
+            if solution is None or estimate <= enough:
+                enough = allowance  # Nothing new fits into it.
+            else:
+                verdict = self._verdict(build(solution), self._parts.search)
+                load = verdict.load if verdict else math.inf
+                _log.info("Tried a placement with an error of %s", spell_error(verdict and verdict.error))
+                if load <= 1:
+                    passed.append(solution)
+                    enough = allowance
+                else:
+                    too_much = estimate
+                    allowance = estimate * min(max((0.9 / load) ** 2, 1e-3), 0.5)
+            if too_much <= _CLOSE_ENOUGH * enough:
+                break
+            allowance = math.sqrt(enough * too_much) if enough else allowance
+        for solution in sorted(passed, key=lambda each: each.cost.seconds):
+            verdict = self._verdict(build(solution), self._parts.confirmation)
+            if verdict and verdict.load <= 1:
+                return solution, verdict
+        return None

@@ -1,0 +1,139 @@
+"""Times of ops to fit costs to: measured on an engine target, or read from a user's table."""
+
+import csv
+import io
+import math
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphfit.engines.contract import Feed
+from graphfit.errors import InputError
+from graphfit.formats import dialect_of, write_model
+from graphfit.graph.inputs import runnable_feeds
+from graphfit.graph.pieces import extract, with_input_shapes
+from graphfit.measure.timing import time_interleaved
+from graphfit.placing.study import Original, Study
+from graphfit.plan.executor import compile_stage
+from graphfit.plan.schema import Stage
+from graphfit.targets.contract import EngineTarget
+from graphfit.targets.described.files import check_op_names, read_text, suggestion
+from graphfit.targets.described.op import Op, Tensor
+
+# Engines fuse ops, so single ones say little. Runs of several lengths tell the ops apart and keep the fusions.
+_RUNS = (1, 5, 23)
+_SECONDS_PER_RUN = 0.02
+_MICROSECONDS = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "seconds": 1e6}
+_COUNTS = ("multiply_adds", "input_elements", "output_elements")
+
+
+class Timed(NamedTuple):
+    ops: list[Op]
+    microseconds: float
+    crossing: int | None = (
+        None  # For a call of its own: the bytes that go in and out, if it is part of a model.
+    )
+    model: str | None = None  # Set if the ops are this whole model.
+
+
+def _typical_feed(original: Original) -> Feed:
+    if original.samples and original.traffic:
+        shapes = original.traffic.shapes
+        return original.samples[next(index for index in shapes if shapes[index] == original.typical)]
+    sized = with_input_shapes(original.model, original.typical)
+    return runnable_feeds(sized, dialect_of(sized).runner(sized))[0][0]
+
+
+def measure(original: Original, target: EngineTarget, threads: int) -> Iterator[Timed]:
+    """The whole model, and runs of its ops, each fed with what the ones before it made."""
+    study = Study(original.optimized([], ()), original.typical)
+    model, feed = study.rw.finish(), _typical_feed(original)
+    with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:
+        for count in _RUNS if study.units else ():
+            values = dict(feed)
+            for part, run in enumerate(filter(len, np.array_split(np.arange(len(study.units)), count))):
+                units, file = study.units[run[0] : run[-1] + 1], f"{count}-{part}{study.rw.dialect.suffix}"
+                piece = extract(model, [node for unit in units for node in unit.nodes])
+                write_model(piece, Path(folder, file))
+                given = {str(v.name): values[str(v.name)] for v in piece.graph.inputs if v.name in values}
+                outputs = [str(value.name) for value in piece.graph.outputs]
+                precision = target.float_precisions()[0]
+                stage = Stage(target.name, list(given), outputs, file, precision=precision, threads=threads)  # type: ignore[arg-type]
+                call = compile_stage(stage, Path(folder), threads, False).caller()
+                results = call(given)
+                values.update(zip(outputs, results, strict=True))
+                [timing] = time_interleaved([call], [given], _SECONDS_PER_RUN)
+                crossing = sum(getattr(array, "nbytes", 0) for array in (*given.values(), *results))
+                ops, is_whole = [unit.op for unit in units], count == 1
+                yield Timed(
+                    ops,
+                    1e6 * timing.seconds,
+                    0 if is_whole else crossing,
+                    original.name if is_whole else None,
+                )
+
+
+def _number(text: str, where: str) -> float:
+    # A comma can only be a decimal one if no three digits follow it.
+    plain = (
+        text.replace(",", "")
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text)
+        else text.replace(",", ".")
+    )
+    try:
+        if 0 <= (number := float(plain)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{where}: {text!r} is no number from 0 up. Correct it.")
+
+
+def _counted_op(row: dict[str, str], where: str) -> Op:
+    check_op_names([row["op"]], where, "op")
+    products, read, made = (round(_number(row.get(key) or "0", f"{where}, {key}")) for key in _COUNTS)
+    return Op(
+        (row["op"],),
+        "float32",
+        (Tensor("float32", (read,)),),
+        (Tensor("float32", (made,)),),
+        multiply_adds=products,
+    )
+
+
+def read_timings(path: Path, original: Original | None) -> Iterator[Timed]:
+    """Each row gives a time, and names a node of `original` or else states an op and its counts."""
+    text = read_text(path).lstrip()
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    ]
+    header = [
+        re.sub(r"\W+", "_", name.lower()).strip("_").removeprefix("time_") for name in (rows or [[]])[0]
+    ]
+    unit = next((name for name in header if name in _MICROSECONDS), None)
+    if unit is None or not ("node" in header if original else "op" in header):
+        raise InputError(
+            f"{path} needs a header with a time (us, ms or seconds), and with `node` if a model is given "
+            f"or else with `op` and any of {', '.join(_COUNTS)}."
+        )
+    units = Study(original.model.clone(), original.typical).units if original else []
+    ops = {each.name: each.op for each in units}
+    for line, cells in enumerate(rows[1:], 2):
+        if not any(cells):
+            continue
+        row, where = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)), f"{path}, row {line}"
+        if any(cells[len(header) :]):
+            raise InputError(f"{where} has more cells than the header. Correct it.")
+        if original and row["node"] not in ops:
+            raise InputError(
+                f"{where}: the model has no op named {row['node']!r}. {suggestion(row['node'], ops)}"
+            )
+        if delimiter != ",":  # Then a comma is a decimal one.
+            row[unit] = row[unit].replace(",", ".")
+        op = ops[row["node"]] if original else _counted_op(row, where)
+        yield Timed([op], _number(row[unit], f"{where}, {unit}") * _MICROSECONDS[unit])

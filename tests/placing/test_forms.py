@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+import graphfit
+from benchmarks.placement.legality import illegal_ops
+from graphfit.targets.registry import shipped
+from tests.models import convnet, error_against, model_of, samples, weights
+from tests.placing.devices import CPU, device, layout, placed
+
+GRIDS = {
+    "s": np.array(0.03, np.float32),
+    "fine": np.array(0.01, np.float32),
+    "z": np.array(0, np.int8),
+    "low": np.array(-128, np.int8),
+}
+# The first product's grid starts at zero, which is how quantizers write a Relu.
+QUANTIZED = model_of(
+    """g (float[8,16] x) => (float[8,16] y) {
+        xq = QuantizeLinear(x, s, z)  xf = DequantizeLinear(xq, s, z)  wf = DequantizeLinear(w, fine, z)
+        a = MatMul(xf, wf)  aq = QuantizeLinear(a, s, low)  af = DequantizeLinear(aq, s, low)
+        b = MatMul(af, wf)  bq = QuantizeLinear(b, s, z)  bf = DequantizeLinear(bq, s, z)
+        c = Add(bf, af)  cq = QuantizeLinear(c, s, z)  y = DequantizeLinear(cq, s, z)
+    }""",
+    w=(weights(16, 16) * 100).astype(np.int8),
+    **GRIDS,
+)
+FEEDS = samples(24, 8, 16)
+
+
+def types(plan, *kinds):
+    pairs = zip(plan.model.graph, plan.assignments, strict=True)
+    return [(each.device, each.precision) for node, each in pairs if node.op_type in kinds]
+
+
+def test_a_quantized_op_moves_with_its_marks_and_integers_cross():
+    plan = placed(
+        QUANTIZED, device("npu", 'MatMul.dtypes = ["int8"]', "op = 1; transfer_per_byte = 0.01"), CPU
+    )
+    assert types(plan, "MatMul", "Add") == [("npu", "int8"), ("npu", "int8"), ("cpu", "int8")]
+    assert plan.summary.transfer_and_conversion == pytest.approx(3 * 1.28)
+    assert error_against(QUANTIZED, graphfit.load(plan), FEEDS) == 0
+
+
+def test_inference_types():
+    model = model_of(
+        """g (float[1,16] x, uint8[1,16] u) => (float[1,16] y, int32[1,16] v) {
+            wf = DequantizeLinear(w, fine, z)  a = MatMul(x, wf)  y = Tanh(a)  v = MatMulInteger(u, w) }""",
+        w=np.ones((16, 16), np.int8),
+        **GRIDS,
+    )
+    found = graphfit.inspect(model, "gpu")
+    assert (found.inference_types, found.multiply_adds) == ({"hybrid": 1, "float32": 1, "uint8": 1}, 512)
+
+
+def test_a_float_form_needs_a_budget_and_pays_for_its_conversions():
+    gpu = device(
+        "gpu", 'MatMul.dtypes = ["float32"]; Add.dtypes = ["float32"]', "op = 1; convert_per_element = 0.1"
+    )
+    assert {each.device for each in placed(QUANTIZED, gpu, CPU).assignments} == {"cpu"}
+    plan = placed(QUANTIZED, gpu, CPU, samples=FEEDS, max_error=0.05)
+    assert types(plan, "MatMul", "Add") == [("gpu", "float32")] * 3
+    assert layout(plan)[1].count(" QuantizeLinear") == 1
+    assert plan.summary.transfer_and_conversion == pytest.approx(2 * 12.8)
+    assert 0 < error_against(QUANTIZED, graphfit.load(plan), samples(24, 8, 16, seed=1)) < 0.05
+    assert not plan.manifest.variants[0].exact
+    assert (
+        error_against(
+            QUANTIZED, graphfit.load(placed(QUANTIZED, gpu, CPU, samples=FEEDS, max_error=1e-5)), FEEDS
+        )
+        == 0
+    )
+
+
+def test_a_mean_is_requantized_only_within_a_budget():
+    model = model_of(
+        """g (float[1,8,4,4] x) => (float[1,8,1,1] y) {
+            xq = QuantizeLinear(x, s, z)  xf = DequantizeLinear(xq, s, z)  m = ReduceMean<axes = [2, 3]>(xf)
+            mq = QuantizeLinear(m, fine, z)  y = DequantizeLinear(mq, fine, z) }""",
+        **GRIDS,
+    )
+    npu = device("npu", 'AveragePool.dtypes = ["int8"]', "op = 1")
+    assert placed(model, npu, CPU).summary.rewrites == {}
+    plan = placed(model, npu, CPU, samples=samples(24, 1, 8, 4, 4), max_error=0.2)
+    assert plan.summary.rewrites == {"requantize_after_mean": 1, "mean_to_pool": 1}
+    assert 0 < plan.summary.verdict.error < 0.2
+
+
+def test_a_float_model_reaches_an_integer_npu_as_far_as_the_budget_allows():
+    feeds, fresh = samples(32, 1, 3, 32, 32), samples(16, 1, 3, 32, 32, seed=1)
+    options = {"samples": feeds, "shapes": {"x": [1, 3, 32, 32]}}
+    assert {each.device for each in placed(convnet(), "ethos-u55", **options).assignments} == {"host"}
+    costs = []
+    for budget in (0.1, 0.004):
+        plan = placed(convnet(), "ethos-u55", max_error=budget, **options)
+        assert error_against(convnet(), graphfit.load(plan), fresh) <= budget
+        assert illegal_ops(plan, {name: shipped(name) for name in ("ethos-u55", "host")}) == []
+        assert budget < 0.1 or set(types(plan, "Conv")) <= {("ethos-u55", "int8"), ("ethos-u55", "uint8")}
+        costs.append(plan.summary.cost)
+    assert costs[0] < costs[1] <= plan.summary.cost_on_cpu
