@@ -38,7 +38,7 @@ def calibrated(request: Request, folder: Path, seconds: float) -> Builder:
     model = optimize(dialect_of(model).modernized(model), verify=False, targets=request.targets).model
     layout = Layout("optimized", model, request.targets, request.traffic.shapes[request.parts.search[0]])
     style = target.int8_style()
-    needs = Needs(style.weight_bits, (GROUP,), bool(style.integer_ops))
+    needs = Needs(style.weight_bits, (GROUP,), bool(style.integer_ops), grouped_scales=True)
     feeds = map(request.samples.take, (request.parts.calibration, request.parts.search))
     builder = Builder(layout, folder, request.toggles)
     builder.recipes = make_recipes(

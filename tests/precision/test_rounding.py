@@ -1,9 +1,10 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 from graphfit.graph.layers import Layer, Site
 from graphfit.precision import grids, statistics
-from graphfit.precision.rounding import quantize_layer
+from graphfit.precision.rounding import quantize_layer, round_to_bfloat16, weights_error
 from graphfit.precision.sensitivity import steady_mean
 from graphfit.precision.statistics import FOLDS, Moments, Ranges
 from tests.models import weights
@@ -24,7 +25,7 @@ def calibrated(matrix):
     for seed in range(32):
         ranges.add(x := correlated(64, seed), -1, seed % FOLDS)
         moments.add(x, np.random.default_rng(0))
-    return layer, moments, grids.static_grid(ranges, layer.channel_gain, shifted=True, headroom=1)
+    return layer, moments, grids.StaticGrids(ranges, layer.channel_gain, shifted=True).best()[0]
 
 
 @pytest.mark.parametrize("block", [40, 1536])
@@ -33,7 +34,7 @@ def test_feedback_beats_rounding_to_nearest_on_fresh_data(bits, block, monkeypat
     monkeypatch.setattr(statistics, "MAX_BLOCK", block)
     matrix = weights(32, WIDTH)
     layer, moments, grid = calibrated(matrix)
-    form, estimate = quantize_layer(layer, moments, grid, bits)
+    form = quantize_layer(layer, moments, grid, bits)
     x, scale = correlated(2000, 99), form.scale[:, None]
     exact = x @ matrix.T + layer.bias
     ours = (x / grid.step + grid.shift) @ (form.weights[0, :, :, 0] * scale).T + form.bias
@@ -41,14 +42,49 @@ def test_feedback_beats_rounding_to_nearest_on_fresh_data(bits, block, monkeypat
     error = np.square(ours - exact).sum(axis=1).mean()
     assert np.abs(form.weights).max() <= 2 ** (bits - 1) - 1
     assert error < 0.4 * np.square(nearest - exact).sum(axis=1).mean()
-    assert 0.5 < estimate / error < 3
+    assert weights_error(layer, form, x) == pytest.approx(error, rel=0.01)
+
+
+def test_a_scale_for_each_group_confines_the_harm_of_a_huge_weight():
+    matrix = weights(32, WIDTH)
+    matrix[:, 0] *= 1000
+    layer, moments, grid = calibrated(matrix)
+    whole, grouped = (quantize_layer(layer, moments, grid, 8, group) for group in (0, 16))
+    assert grouped.scale.shape == (32, WIDTH // 16)
+    x = correlated(500, 99)
+    assert weights_error(layer, grouped, x) < 0.2 * weights_error(layer, whole, x)
+    assert quantize_layer(layer, moments, grid, 8, group=64).scale.shape == (32,)
+
+
+def test_fitted_bfloat16_weights_beat_the_nearest_on_fresh_data():
+    matrix = weights(32, WIDTH)
+    layer, moments, _ = calibrated(matrix)
+    halves, bias = round_to_bfloat16(layer, moments)
+    x, fitted = correlated(2000, 99), halves.view(ml_dtypes.bfloat16).astype(np.float32)[0, :, :, 0]
+    nearest = matrix.astype(ml_dtypes.bfloat16).astype(np.float32)
+    assert np.linalg.norm(x @ (fitted - matrix).T + bias - layer.bias) < 0.5 * np.linalg.norm(
+        x @ (nearest - matrix).T
+    )
+
+
+def test_held_out_samples_that_stray_widen_the_grid():
+    ranges = Ranges(WIDTH)
+    for fold in range(FOLDS):
+        ranges.add(correlated(512, fold), -1, fold)
+
+    def step(stray):
+        choices = grids.StaticGrids(ranges, np.ones(WIDTH), shifted=True)
+        choices.try_on(stray * correlated(512, 99))
+        return np.median(choices.best()[0].step)
+
+    assert step(2) > 1.3 * step(1)
 
 
 def test_a_dead_output_channel_keeps_its_bias():
     matrix = weights(4, WIDTH)
     matrix[0] = 0
     layer, moments, grid = calibrated(matrix)
-    form, _ = quantize_layer(layer, moments, grid, 8)
+    form = quantize_layer(layer, moments, grid, 8)
     assert form.bias[0] == layer.bias[0]
     assert np.abs(form.bias / form.scale).max() < 2**31
 
@@ -64,7 +100,7 @@ def test_zero_is_exact_on_every_grid_and_padding_gets_no_shift():
     layer, _, shifted = calibrated(weights(32, WIDTH))
     ranges = Ranges(WIDTH)
     ranges.add(correlated(64, 0), -1, 0)
-    unshifted = grids.static_grid(ranges, layer.channel_gain, shifted=False, headroom=1)
+    unshifted = grids.StaticGrids(ranges, layer.channel_gain, shifted=False).best()[0]
     assert not unshifted.shift.any()
     for grid in (shifted, unshifted, grids.for_convolution(shifted)):
         assert not grids.rounding_noise(Site((layer,)), np.zeros((1, WIDTH), np.float32), grid).any()
@@ -74,7 +110,7 @@ def test_a_channel_that_was_silent_in_calibration_still_has_a_range():
     ranges = Ranges(3)
     for fold in range(FOLDS):
         ranges.add(np.array([[0.0, 1.0, 2.0]]), -1, fold)
-    grid = grids.static_grid(ranges, np.ones(3), shifted=True, headroom=1)
+    grid = grids.StaticGrids(ranges, np.ones(3), shifted=True).best()[0]
     assert not grid.signed
     assert grid.step[0] * 255 > 0.1
 
@@ -91,7 +127,7 @@ def test_ranges_widen_where_sources_differ():
         ranges = Ranges(WIDTH)
         for fold, scale in enumerate(scales):
             ranges.add(scale * correlated(512, fold), -1, fold)
-        grid = grids.static_grid(ranges, np.ones(WIDTH), shifted=True, headroom=1)
+        grid = grids.StaticGrids(ranges, np.ones(WIDTH), shifted=True).best()[0]
         return np.median(255 * grid.step / (ranges.high[0] - ranges.low[0]))
 
     assert reach([1, 1, 1, 2]) > 1.2 * reach([1, 1, 1, 1])

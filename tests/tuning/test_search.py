@@ -19,6 +19,7 @@ from graphfit.tuning.referral import referrals
 from graphfit.tuning.request import Options, Request
 from graphfit.tuning.routing import Router
 from graphfit.tuning.search import Search
+from graphfit.tuning.shaping import least_padding
 from tests.graph.encoders import MEAN, encoder, padded
 from tests.models import model_of, perceptron, samples, weights
 
@@ -55,7 +56,7 @@ def test_running_close_calls_again_removes_most_of_a_classifiers_error(search_of
     referee, candidate = search.referee, all_in_int8(search)
     [plain] = referee.race([candidate])
     assert not referee.verify(plain)
-    rule, _ = referrals(referee, candidate)[-1]
+    rule, _ = referrals(referee, candidate)[0][-1]
     referring = referee.enter(dataclasses.replace(candidate, referring=rule))
     assert referee.verify(referring)
     assert referring.verdict.error < plain.verdict.error / 10
@@ -65,7 +66,7 @@ def test_errors_that_all_samples_share_give_no_referral(search_of):
     search = search_of(perceptron(), samples=samples(64, 16, 64), max_error=0.001, targets="ort:cpu")
     candidate = all_in_int8(search)
     assert not search.referee.verify(search.referee.race([candidate])[0])
-    assert referrals(search.referee, candidate) == []
+    assert referrals(search.referee, candidate)[0] == []
 
 
 def test_a_lossy_route_keeps_the_samples_sizes_until_others_were_checked(search_of):
@@ -84,7 +85,7 @@ def test_float32_counts_as_exact_only_once_it_is_measured_so(search_of):
     wrong = search.request.model.clone()
     bias = wrong.graph.initializers["b2"]
     bias.const_value = type(bias.const_value)(bias.const_value.numpy() + 0.01)
-    trial = search.referee.enter(search._wholes("wrong", wrong)[0])
+    trial = search.referee.enter(search.grounds.wholes("wrong", wrong)[0])
     assert search.referee.verify(trial)
     assert not search.referee.verify_exact(trial)
     assert search.referee.verify_exact(search.baselines[0])
@@ -109,6 +110,12 @@ def test_padded_queries_and_trimmed_batches_give_the_originals_outputs(search_of
     assert max(shaping.lengths.sizes) <= 39
     for candidate in (ground.with_settings(lengths=shaping.lengths), ground.with_settings(rows=rows)):
         assert search.referee.verify(search.referee.enter(candidate))
+
+
+def test_queries_are_padded_to_the_sizes_that_waste_least():
+    lengths = [7] * 30 + [15] * 30 + [18, 22, 26] + [30] * 30 + [45] * 20 + [59] * 10 + [400]
+    assert least_padding(lengths) == [8, 16, 32, 48, 60]
+    assert least_padding([5, 6]) == [6]
 
 
 def test_mixed_traffic_runs_right_at_sizes_that_no_sample_has(monkeypatch):

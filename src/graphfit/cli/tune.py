@@ -35,7 +35,7 @@ def tune_and_save(model: Path, output: Path, as_json: bool, **keywords: Any) -> 
 
 
 def tune(
-    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    model: Annotated[Path, typer.Argument(help="An ONNX or TFLite file.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="PLAN", help="The folder to write.")],
     samples: options.SamplesOption = None,
     max_error: options.MaxErrorOption = None,

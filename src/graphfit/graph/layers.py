@@ -33,6 +33,7 @@ class Layer:
     channel_axis: int  # Of input and output.
     window: Window | None = None
     rectified: str | None = None  # The result of a Relu that alone reads the output.
+    ceiling: float = math.inf  # What the input never exceeds, as after a Relu6.
 
     @property
     def channels(self) -> int:

@@ -29,7 +29,7 @@ class IntegerForm:
 
     grid: Grid
     weights: np.ndarray  # int8, laid out as the layer's.
-    scale: np.ndarray
+    scale: np.ndarray  # [outputs], or [outputs, equal runs of inputs] where the engine rounds at run time.
     bias: np.ndarray
     output_grid: Grid | None = None  # For engines whose integer convolutions cannot give floats.
 

@@ -13,7 +13,7 @@ from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Compiled, Feed, Kernel, engine
 from graphfit.errors import EngineError, first_line
 from graphfit.measure.timing import Timing, time_interleaved
-from graphfit.plan.executor import chain, compile_stage, route_call, settings_of
+from graphfit.plan.executor import chain, compile_stage, route_call, settings_of, stage_callers
 from graphfit.plan.schema import Route, Stage
 
 # Compiled stages stay for later calls, up to this much in model files, or this many.
@@ -93,8 +93,8 @@ def time_stages(
 
     chains = []
     for route, compiled, route_logs in zip(routes, _compile(place, routes), logs, strict=True):
-        stages = zip(route.stages, compiled, route_logs, strict=True)
-        calls = [logged(each.caller(set(stage.outputs)), log) for stage, each, log in stages]
+        callers = stage_callers(route.stages, compiled, place.outputs)
+        calls = [logged(call, log) for call, log in zip(callers, route_logs, strict=True)]
         chains.append(chain(route.stages, calls, place.outputs))
     try:
         time_interleaved(chains, feeds, seconds)

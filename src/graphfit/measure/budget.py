@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,7 @@ from graphfit.engines.contract import Feed
 from graphfit.errors import InputError
 from graphfit.measure import error
 from graphfit.measure.error import Distance
-from graphfit.plan.schema import Budget
+from graphfit.plan.schema import Budget, Port
 
 AGGREGATES = ("rms", "p99", "worst")
 CUSTOM_METRIC = "custom"
@@ -83,6 +83,16 @@ class Judge:
     @property
     def limits(self) -> list[float]:
         return [self.budget.outputs.get(name, self.budget.max_error) for name in self.outputs]
+
+    def dequantizing(self, ports: Sequence[Port]) -> "Judge":
+        """A judge that compares quantized outputs as the real numbers that they stand for."""
+        grids = [port.quantization for port in ports]
+
+        def real(feed: Feed, outputs: list[Any]) -> list[Any]:
+            pairs = zip(outputs, grids, strict=True)
+            return self.of_interest(feed, [(y.astype(float) - q[1]) * q[0] if q else y for y, q in pairs])
+
+        return replace(self, of_interest=real) if any(grids) else self
 
     def compare(self, feed: Feed, original: list[Any], candidate: list[Any]) -> SampleErrors:
         pairs = zip(self.of_interest(feed, original), self.of_interest(feed, candidate), strict=True)

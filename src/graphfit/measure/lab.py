@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from graphfit.engines.contract import Feed, Kernel
-from graphfit.errors import EngineError, InputError
+from graphfit.errors import DeviceError, EngineError, InputError
 from graphfit.measure import bench
 from graphfit.measure.bench import Workplace
 from graphfit.measure.clock import Clock, OutOfTime
@@ -32,6 +32,9 @@ class Lab:
             return self._worker.call(
                 None if timeout == float("inf") else timeout, function, self.place, *args
             )
+        except DeviceError:
+            self._worker.close()  # A device that failed stays unusable for its process.
+            raise
         except WorkerTimeout:
             if timeout < self.patience:
                 raise OutOfTime from None

@@ -42,7 +42,9 @@ class Meter:
     ) -> None:
         self._builder, self._layout = builder, builder.layout
         # Stages and kernels are timed one call at a time.
-        self._alone = Settings(settings.threads, shapes=settings.shapes)
+        self._alone = Settings(
+            settings.threads, options=settings.options, shapes=settings.shapes, rounded=settings.rounded
+        )
         self._lab, self._judge, self._feeds, self._samples = lab, judge, feeds, samples
         self._whole_seconds = whole_seconds
 
@@ -162,6 +164,9 @@ class Meter:
         for kernel in kernels:
             if (site := self._layout.site_of_kernel(kernel.label)) is not None:
                 seconds[site] += kernel.seconds
+        if not seconds.any():  # The engine cannot time its ops.
+            shares = np.array([self._layout.multiply_adds_of(site) for site in range(len(seconds))])
+            return whole * shares / max(shares.sum(), 1)
         return seconds * whole / max(sum(kernel.seconds for kernel in kernels), 1e-12)
 
     def _all_in(self, alternative: Alternative, recipe: int) -> Placement:

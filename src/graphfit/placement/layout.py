@@ -17,9 +17,7 @@ from graphfit.graph.pieces import with_input_shapes
 from graphfit.placement import annotate, cut
 from graphfit.placement.alternatives import Alternative, Placement
 from graphfit.targets.contract import Target
-from graphfit.targets.registry import DEFAULT_CPU
 
-LAST_RESORT = Alternative(DEFAULT_CPU, "float32")
 _TAG = re.compile(r"gf(\d+)_")
 
 

@@ -8,11 +8,12 @@ from graphfit.graph.layers import Site
 from graphfit.graph.quantized import Grid
 from graphfit.precision.statistics import Ranges
 
-_WIDENINGS = (1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5)
+_WIDENINGS = (1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5, 3.2, 4.0)
 # A channel that adds little noise can have a far wider range for free. In shares of the mean channel's noise.
-_FLOORS = (0.02, 0.1, 0.3, 1.0)
-# An extreme value seldom comes alone, and fresh data strays further than a held-out sample does.
-_CLIP_WEIGHT = 10
+_FLOORS = (0.02, 0.1, 0.3, 1.0, 3.0)
+# Fresh data strays further than a held-out sample does.
+_CLIP_WEIGHT = 4
+_MOST_OUTSIDE = 4096  # Of one tensor's values beyond the narrowest grid, about this many are looked at.
 
 
 def _reach(
@@ -31,43 +32,71 @@ def _reach(
     return low - below * extra, high + (1 - below) * extra
 
 
-def static_grid(ranges: Ranges, gain: np.ndarray, shifted: bool, headroom: float) -> Grid:
-    """A step for each channel. Without `shifted`, zero maps to zero, as padding needs.
+def _beyond(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.square(x - x.clip(low, high))
 
-    A wide range rounds coarsely and a narrow one clips. Clipping is judged on held-out data: ranges taken
-    without each channel's farthest fold are tried on that fold. `headroom` widens the result further.
+
+class StaticGrids:
+    """Grids for one tensor, with a step for each channel. Wide ones round coarsely, and narrow ones clip.
+
+    Clipping is judged on held-out data: on the samples given to `try_on`, and with the ranges taken without
+    each channel's farthest fold, on that fold. Without `shifted`, zero maps to zero, as padding needs.
     """
-    gain = np.maximum(gain, 1e-6 * gain.max() + 1e-30)
-    lowest, highest = ranges.low, ranges.high
 
-    def error(choice: tuple[float, float]) -> float:
-        low, high = _reach(lowest[1], highest[1], gain, *choice, shifted)
-        rounding = ranges.positions * ((high - low) / 255) ** 2 / 12
-        clipping = (highest[0] - high).clip(0) ** 2 + (low - lowest[0]).clip(0) ** 2
-        return float(gain @ (rounding + _CLIP_WEIGHT * clipping))
+    def __init__(self, ranges: Ranges, gain: np.ndarray, shifted: bool) -> None:
+        self._gain = gain = np.maximum(gain, 1e-6 * gain.max() + 1e-30)
+        self._signed, self._shifted = bool(ranges.low.any()), shifted
+        choices = list(itertools.product(_WIDENINGS, _FLOORS))
+        (self._low, self._high), without_farthest = (
+            np.stack([_reach(low, high, gain, *choice, shifted) for choice in choices], axis=1)
+            for low, high in zip(ranges.low, ranges.high, strict=True)
+        )
+        beyond = _beyond(np.stack([ranges.low[0], ranges.high[0]])[:, None], *without_farthest)
+        self._clipped_in_folds = beyond.sum(axis=0) @ gain / max(ranges.positions, 1)
+        self._clipped, self._positions = np.zeros(len(choices)), 0
 
-    best = min(itertools.product(_WIDENINGS, _FLOORS), key=error)
-    low, high = _reach(lowest[0], highest[0], gain, best[0] * headroom, best[1], shifted)
-    signed = bool(lowest.any())
-    step = np.where(high - low > 1e-20, (high - low) / 254, 1.0)
-    shift = np.rint(-(high + low) / 2 / step) if signed and shifted else np.zeros_like(step)
-    return Grid(step.astype(np.float32), shift.astype(np.float32), signed)
+    def try_on(self, rows: np.ndarray) -> None:
+        """`rows` is [positions, channels]."""
+        outside = np.flatnonzero((rows < self._low.max(axis=0)) | (rows > self._high.min(axis=0)))
+        stride = 1 + len(outside) // _MOST_OUTSIDE
+        positions, channels = np.unravel_index(outside[::stride], rows.shape)
+        beyond = _beyond(rows[positions, channels], self._low[:, channels], self._high[:, channels])
+        self._clipped += stride * beyond @ self._gain[channels]
+        self._positions += len(rows)
+
+    def best(self) -> tuple[Grid, float]:
+        """The grid, and the squared error that its clipping is expected to add at each position."""
+        rounding = ((self._high - self._low) / 255) ** 2 / 12 @ self._gain
+        clipping = self._clipped / max(self._positions, 1) + self._clipped_in_folds
+        best = np.argmin(rounding + _CLIP_WEIGHT * clipping)
+        low, high = self._low[best], self._high[best]
+        step = np.where(high - low > 1e-20, (high - low) / 254, 1.0)
+        shift = np.rint(-(high + low) / 2 / step) if self._signed and self._shifted else np.zeros_like(step)
+        return Grid(step.astype(np.float32), shift.astype(np.float32), self._signed), float(clipping[best])
+
+
+def below(grid: Grid, ceiling: float) -> Grid:
+    """No level is wasted beyond a bound. An integer convolution then keeps that bound by saturating."""
+    return grid if grid.signed else Grid(np.minimum(grid.step, np.float32(ceiling / 255)), grid.shift, False)
 
 
 def dynamic_grid(power: np.ndarray, gain: np.ndarray) -> Grid:
     """Steps that share the spread between channels evenly between a tensor and the weights."""
-    floored = [np.maximum(side, 1e-2 * np.median(side) + 1e-8 * side.max() + 1e-20) for side in (power, gain)]
+    # A channel that was silent in calibration may not be on other data.
+    floored = [
+        side + 0.5 * np.minimum(side, np.quantile(side, 0.95)).mean() + 1e-30 for side in (power, gain)
+    ]
     step = (floored[0] / floored[1]) ** 0.25
     step /= np.median(step)
     return Grid(step.astype(np.float32), np.zeros(len(step), np.float32), signed=True)
 
 
 def rounding_noise(site: Site, x: np.ndarray, grid: Grid, dynamic_group: int = 0) -> np.ndarray:
-    """What rounding to the grid adds to the site's tensor."""
-    step, shift = site.lead.along_channels(grid.step), site.lead.along_channels(grid.shift)
-    units = x / step + shift
+    """What rounding to the grid adds to the site's tensor, clipping aside."""
+    step = site.lead.along_channels(grid.step)
+    units = x / step
     if not dynamic_group:
-        return (np.rint(units).clip(*grid.limits) - units) * step
+        return (np.rint(units) - units) * step
     channels = x.shape[-1]
     largest = np.maximum.reduceat(np.abs(units), np.arange(0, channels, dynamic_group), axis=-1)
     fine = np.repeat(np.maximum(largest, 1e-30) / 127, dynamic_group, axis=-1)[..., :channels]

@@ -1,25 +1,26 @@
-"""Each site's int8 forms, with the error that each is expected to add."""
+"""Each site's rounded forms, with the error that each is expected to add."""
 
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import ml_dtypes
 import msgspec
 import numpy as np
 import onnx_ir as ir
 
 from graphfit.engines.contract import Feed
-from graphfit.graph.layers import Site
+from graphfit.graph.layers import Layer, Site
 from graphfit.graph.quantized import Grid, IntegerForm, QuantizedLayer
 from graphfit.measure.clock import Clock
 from graphfit.precision import grids
 from graphfit.precision.calibration import Calibration, calibrate
-from graphfit.precision.rounding import quantize_layer
+from graphfit.precision.rounding import quantize_layer, round_to_bfloat16, weights_error
 from graphfit.precision.sensitivity import OutputError, Probe, local_error
 
 STATIC = 0  # A recipe is the size of its dynamic groups, or this for a grid that calibration fixed.
-_HEADROOMS = (1.0, 1.25, 1.6, 2.0)
+_PATCHES = 64  # Of a sample, on which the rounded weights are tried.
 _log = logging.getLogger("graphfit")
 
 
@@ -29,24 +30,46 @@ class Needs(msgspec.Struct, frozen=True):
     weight_bits: int
     dynamic_groups: tuple[int, ...]
     output_grids: bool
+    grouped_scales: bool = False  # Weights of dynamic layers get a scale for each group.
+    bfloat16: bool = False
 
 
 class SiteRecipes(msgspec.Struct):
     static: list[IntegerForm]  # One for each layer of the site.
     dynamic: list[IntegerForm]
     squared_error: dict[int, float]  # By recipe: an estimate of what it adds at the outputs.
+    bfloat16: list[tuple[np.ndarray, np.ndarray]]  # Weights and bias, if a target computes in that.
+
+    def in_bfloat16(self, site: Site) -> list[Layer]:
+        return [
+            dataclasses.replace(layer, weights=halves.view(ml_dtypes.bfloat16).astype(np.float32), bias=bias)
+            for layer, (halves, bias) in zip(site.layers, self.bfloat16, strict=False)
+        ]
 
     def layers(self, site: Site, recipe: int) -> list[QuantizedLayer]:
         forms = self.static if recipe == STATIC else self.dynamic
         return [QuantizedLayer(layer, form, recipe) for layer, form in zip(site.layers, forms, strict=True)]
 
 
-def _static_grids(sites: Sequence[Site], calibration: Calibration, headroom: float) -> list[Grid]:
+def _static_grids(
+    sites: Sequence[Site], calibration: Calibration, probe: Probe, feeds: Sequence[Feed], clock: Clock
+) -> list[tuple[Grid, float]]:
+    """Each site's grid, and the squared error that its clipping is expected to add at each position."""
+    choices = [
+        grids.StaticGrids(
+            calibration.of_input(site), site.channel_gain, not any(layer.is_padded for layer in site.layers)
+        )
+        for site in sites
+    ]
+    for feed in feeds:
+        for site, choice, x in zip(sites, choices, probe.observe(feed)[1], strict=True):
+            choice.try_on(site.channel_rows(x))
+        if clock.left < 0:
+            break
     found = []
-    for site in sites:
-        shifted = not any(layer.is_padded for layer in site.layers)
-        grid = grids.static_grid(calibration.of_input(site), site.channel_gain, shifted, headroom)
-        found.append(grids.for_convolution(grid) if site.lead.window else grid)
+    for site, (grid, clipping) in zip(sites, map(grids.StaticGrids.best, choices), strict=True):
+        grid = grids.below(grid, site.lead.ceiling)
+        found.append((grids.for_convolution(grid) if site.lead.window else grid, clipping))
     return found
 
 
@@ -58,9 +81,38 @@ def _with_output_grids(
     for layer, form in zip(site.layers, forms, strict=True):
         ranges, grid = calibration.of_output(layer), next_grids.get(layer.rectified or layer.output)
         if layer.window and ranges and (grid is None or grid.shift.any()):
-            grid = grids.static_grid(ranges, np.ones(len(layer.bias)), shifted=False, headroom=1)
+            grid = grids.StaticGrids(ranges, np.ones(len(layer.bias)), shifted=False).best()[0]
         completed.append(dataclasses.replace(form, output_grid=grid if layer.window else None))
     return completed
+
+
+def _rounded(
+    site: Site, grid: Grid, calibration: Calibration, needs: Needs, next_grids: dict[str, Grid]
+) -> SiteRecipes:
+    layers = [(layer, calibration.moments.pop(layer)) for layer in site.layers]
+    static = [quantize_layer(*layer, grid, needs.weight_bits) for layer in layers]
+    dynamic = []
+    if needs.dynamic_groups and site.lead.window is None:
+        evened = grids.dynamic_grid(layers[0][1].channel_power(), site.channel_gain)
+        group = max(needs.dynamic_groups) if needs.grouped_scales else 0
+        dynamic = [quantize_layer(*layer, evened, needs.weight_bits, group) for layer in layers]
+    bfloat16 = [round_to_bfloat16(*layer) for layer in layers if needs.bfloat16]
+    return SiteRecipes(_with_output_grids(site, static, calibration, next_grids), dynamic, {}, bfloat16)
+
+
+def _local_errors(
+    site: Site, made: SiteRecipes, x: np.ndarray, groups: Sequence[int], rng: np.random.Generator
+) -> Iterator[tuple[int, float]]:
+    """By recipe, the squared error at each position of the site's own outputs. Clipping is left out."""
+    patches = [layer.patches(x, _PATCHES, rng) for layer in site.layers]
+    for forms, recipes in ((made.static, [STATIC]), (made.dynamic, groups)):
+        if forms and x.size:
+            of_weights = sum(map(weights_error, site.layers, forms, patches))
+            for recipe in recipes:
+                yield (
+                    recipe,
+                    of_weights + local_error(site, grids.rounding_noise(site, x, forms[0].grid, recipe)),
+                )
 
 
 def make_recipes(
@@ -78,55 +130,30 @@ def make_recipes(
     _log.info("Calibrated %d layer inputs on %d samples", len(sites), calibration.samples)
     clock.check()
     probe = Probe(model, sites, distance)
-    choices = [_static_grids(sites, calibration, headroom) for headroom in _HEADROOMS]
-    static = probe.widest_good(choices, search_feeds, clock.share(0.05))
-    dynamic = {
-        index: grids.dynamic_grid(calibration.moments[site.lead].channel_power(), site.channel_gain)
-        for index, site in enumerate(sites)
-        if needs.dynamic_groups and site.lead.window is None
-    }
-    noise: dict[tuple[int, int], list[float]] = defaultdict(list)
+    static, clipping = zip(
+        *_static_grids(sites, calibration, probe, search_feeds, clock.share(0.06)), strict=True
+    )
+    next_grids = {site.lead.input: grid for site, grid in zip(sites, static, strict=True) if site.lead.window}
+    hurry = clock.share(0.35)
+    recipes = [
+        _rounded(site, grid, calibration, needs, next_grids) if hurry.left > 0 else None
+        for site, grid in zip(sites, static, strict=True)
+    ]
+    _log.info("Rounded the weights of %d layers", sum(len(each.static) for each in recipes if each))
+
+    local: list[dict[int, list[float]]] = [defaultdict(list) for _ in sites]
+    rng = np.random.default_rng(seed)
 
     def observe(index: int, x: np.ndarray) -> None:
-        site = sites[index]
-        noise[index, STATIC].append(local_error(site, grids.rounding_noise(site, x, static[index])))
-        for group in needs.dynamic_groups if index in dynamic else ():
-            noise[index, group].append(
-                local_error(site, grids.rounding_noise(site, x, dynamic[index], group))
-            )
+        if made := recipes[index]:
+            for recipe, error in _local_errors(sites[index], made, x, needs.dynamic_groups, rng):
+                local[index][recipe].append(error + clipping[index] * (recipe == STATIC))
 
     clock.check()
-    gains = probe.gains(static, search_feeds, clock.share(0.12), observe)
-    del probe
-    _log.info("Measured each layer's effect on the outputs, on %d samples", len(noise[0, STATIC]))
-
-    def rounded(site: Site, grid: Grid) -> tuple[list[IntegerForm], float]:
-        results = [
-            quantize_layer(layer, calibration.moments[layer], grid, needs.weight_bits)
-            for layer in site.layers
-        ]
-        return [form for form, _ in results], sum(error for _, error in results)
-
-    next_grids = {site.lead.input: grid for site, grid in zip(sites, static, strict=True) if site.lead.window}
-    recipes: list[SiteRecipes | None] = [None] * len(sites)
-    rounding_clock = clock.share(0.4)
-    for index, site in enumerate(sites):
-        if rounding_clock.left < 0:
-            break
-        static_forms, static_error = rounded(site, static[index])
-        dynamic_forms, dynamic_error = rounded(site, dynamic[index]) if index in dynamic else ([], 0.0)
-        errors = {STATIC: static_error} | dict.fromkeys(
-            needs.dynamic_groups if dynamic_forms else (), dynamic_error
-        )
-        expected = {
-            recipe: float(gains[index] * (np.mean(noise[index, recipe]) + errors[recipe]))
-            for recipe in errors
-        }
-        if np.isfinite([*expected.values()]).all():
-            recipes[index] = SiteRecipes(
-                _with_output_grids(site, static_forms, calibration, next_grids), dynamic_forms, expected
-            )
-        for layer in site.layers:
-            del calibration.moments[layer]
-    _log.info("Rounded the weights of %d layers", sum(len(each.static) for each in recipes if each))
+    gains = probe.gains(static, search_feeds, clock.share(0.13), observe)
+    _log.info("Measured each layer's effect on the outputs, on %d samples", len(local[0][STATIC]))
+    for index, made in enumerate(recipes):
+        expected = {recipe: float(gains[index] * np.mean(errors)) for recipe, errors in local[index].items()}
+        is_usable = made and expected and np.isfinite([*expected.values()]).all()
+        recipes[index] = made and msgspec.structs.replace(made, squared_error=expected) if is_usable else None
     return recipes

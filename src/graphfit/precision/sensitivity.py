@@ -19,9 +19,6 @@ from graphfit.measure.clock import Clock
 from graphfit.precision.calibration import finite
 from graphfit.precision.grids import rounding_noise
 
-# Clipping on a new kind of data costs far more than this much coarser rounding on all data.
-_INSURANCE = 1.12
-
 # (feed, original outputs, disturbed outputs) -> the error.
 OutputError = Callable[[Feed, list[Any], list[Any]], float]
 
@@ -84,20 +81,6 @@ class Probe:
         fed = {self._noise_inputs[index]: array for index, array in noise.items()}
         disturbed = self._run({**feed, **self._silence, **fed})[: len(outputs)]
         return self._distance(feed, outputs, disturbed) ** 2
-
-    def widest_good(
-        self, choices: Sequence[Sequence[Grid]], feeds: Sequence[Feed], clock: Clock
-    ) -> Sequence[Grid]:
-        """Of ever wider grids for all sites, the last that disturbs the outputs about as little as any."""
-        effects = []
-        for feed in feeds:
-            outputs, tensors = self.observe(feed)
-            noises = (dict(enumerate(map(rounding_noise, self._sites, tensors, grids))) for grids in choices)
-            effects.append([self.squared_error(feed, outputs, noise) for noise in noises])
-            if clock.left < 0:
-                break
-        means = np.mean(effects, axis=0)
-        return choices[int(np.flatnonzero(means <= _INSURANCE**2 * means.min())[-1])]
 
     def gains(
         self,

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import engine
-from graphfit.formats.onnx.single_node import single_node_model
+from graphfit.formats import kind_of, single_node_model
 from graphfit.graph import kinds, walk
 from graphfit.graph.integers import carries_data
 from graphfit.graph.quantized import Int8Style
@@ -23,7 +23,7 @@ def _integer_fault(node: ir.Node) -> str | None:
         if value is None or value.dtype is None or not value.dtype.is_integer():
             continue
         if value.const_value is None:
-            if node.op_type in _OVERFLOWING and carries_data(value):
+            if kind_of(node) in _OVERFLOWING and carries_data(value):
                 return f"OpenVINO computes an integer {node.op_type} in 32 bits, and rounds it its own way"
         elif (
             node.op_type != "Slice" and value.dtype == _T.INT64 and not fits_int32(value.const_value.numpy())
@@ -40,6 +40,7 @@ def _is_dynamic_point_convolution(node: ir.Node) -> bool:
 class OpenVinoCpu(EngineTarget):
     name = "openvino:cpu"
     device = "cpu"
+    formats = ("onnx", "tflite")
     gains_from_static_shapes = True
     narrows_int64 = True
 
@@ -68,7 +69,7 @@ class OpenVinoCpu(EngineTarget):
                 return f"OpenVINO does not compute in {value.dtype.name.lower()}"
             if value.is_graph_input() and value.is_initializer():
                 return "OpenVINO takes no input that has a default"
-        if node.op_type in kinds.RANDOM:
+        if kind_of(node) in kinds.RANDOM:
             return "OpenVINO's random numbers repeat"
         if precision == "int8" and _is_dynamic_point_convolution(node):
             return "with dynamic shapes, OpenVINO gets an int8 Conv over one position wrong"
@@ -104,8 +105,8 @@ class OpenVinoCpu(EngineTarget):
 
     def settings_to_try(self) -> list[dict[str, str]]:
         return [
+            {"TBB_PARTITIONER": "AUTO"},  # Evens out products whose rows fill their blocks badly.
             {"SNIPPETS_MODE": "DISABLE"},
             {"ENABLE_CPU_PINNING": "NO"},
-            {"TBB_PARTITIONER": "AUTO"},
             {"CPU_DENORMALS_OPTIMIZATION": "YES"},
         ]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,8 +14,15 @@ from graphfit.passes.forms import FORMS
 from graphfit.placement.alternatives import Placement
 from graphfit.placement.merge import Builder, Settings, runs_of
 from graphfit.plan.schema import Referral, Route
+from graphfit.targets.contract import EngineTarget
 
 ORIGINAL = "original"
+
+Options = tuple[tuple[str, str, str], ...]
+
+
+def options_of(target: EngineTarget, setting: Mapping[str, str]) -> Options:
+    return tuple((target.name, *item) for item in setting.items())
 
 
 class Referring(NamedTuple):
@@ -36,18 +44,26 @@ class Candidate:
         return self.placement.is_exact and not any(f.lossy and f.name in self.settings.forms for f in FORMS)
 
     @property
-    def is_unfitted(self) -> bool:
-        """Whether it holds no number that came from the samples."""
+    def is_float(self) -> bool:
+        """Whether it holds no range or threshold that unseen samples could overstep."""
         return not (self.placement.recipes or self.referring)
 
     @property
+    def has_rounded_weights(self) -> bool:
+        return self.settings.rounded and any(each.precision == "bfloat16" for each in self.placement.pieces)
+
+    @property
+    def targets(self) -> list[EngineTarget]:
+        return list(dict.fromkeys(map(self.builder.target_of, self.placement.pieces)))
+
+    @property
     def gains_from_static_shapes(self) -> bool:
-        return any(self.builder.target_of(each).gains_from_static_shapes for each in self.placement.pieces)
+        return any(target.gains_from_static_shapes for target in self.targets)
 
     @functools.cached_property
     def key(self) -> str:
         """Equal for candidates of any run that would be built from the same bytes."""
-        recipes = self.builder.recipes_digest if self.placement.recipes else None
+        recipes = self.builder.recipes_digest if self.placement.recipes or self.has_rounded_weights else None
         referring = self.referring and (self.referring.output, self.referring.min_norm, self.referring.to.key)
         content = self.builder.layout.digest, recipes, self.placement, self.settings, referring
         return hashlib.sha256(msgspec.json.encode(content)).hexdigest()
@@ -62,6 +78,14 @@ class Candidate:
     def with_settings(self, **changes: Any) -> "Candidate":
         return dataclasses.replace(self, settings=msgspec.structs.replace(self.settings, **changes))
 
+    def with_options(self, options: Options) -> "Candidate":
+        return self.with_settings(options=self.settings.options + options)
+
+    def untried_settings(self) -> list[Options]:
+        """The settings of its engines that it does not have yet."""
+        offered = (options_of(target, each) for target in self.targets for each in target.settings_to_try())
+        return [options for options in offered if not set(options) <= set(self.settings.options)]
+
     def __str__(self) -> str:
         layout, settings = self.builder.layout, self.settings
         words = [" + ".join(str(run.alternative) for run in runs_of(layout, self.placement))]
@@ -71,6 +95,7 @@ class Candidate:
         words += [
             f"{count} layers in {'dynamic ' * dynamic}int8" for dynamic, count in layers.items() if count
         ]
+        words += ["bfloat16 weights fitted"] * self.has_rounded_weights
         words += [f"{layout.name} graph", *settings.forms, *["fixed sizes"] * bool(settings.shapes)]
         if self.referring:
             words.append(f"the closest {self.referring.share:.0%} of calls again exactly")

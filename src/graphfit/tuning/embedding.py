@@ -52,6 +52,8 @@ def add_pooling(model: ir.Model, pool: str | None, normalize: bool, mask: str | 
 def _require_fit(rw: Rewriter, source: ir.Value, pool: str | None) -> None:
     dtype, rank = rw.dtype(source), rw.rank(source)
     option = f"--pool {pool}" if pool else "--normalize"
+    if rw.dialect.name != "onnx":
+        raise InputError(f"{option} is for ONNX models. Leave it out, and pool the plan's output yourself.")
     if not rw.dialect.supports("Range"):
         raise InputError(f"{option} needs opset 11 or later, not {rw.opset}. Export the model again.")
     if dtype is None or not dtype.is_floating_point():

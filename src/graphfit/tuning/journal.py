@@ -31,7 +31,7 @@ def _own_code() -> str:
 
 def cache_for(request: Request) -> Cache:
     options, judge = request.options, request.judge
-    machine = this_machine({"ort", *(target.name.partition(":")[0] for target in request.targets)})
+    machine = this_machine({request.dialect.engine, *(target.name for target in request.targets)})
     return Cache(
         # A function has no name to file its errors under.
         default_folder() if options.cache and not callable(options.metric) else None,

@@ -4,11 +4,12 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, Verdict
-from graphfit.measure.error import ROUNDING, overall_error, sample_errors
+from graphfit.measure.error import overall_error, sample_errors
 from graphfit.measure.lab import Lab
 from graphfit.measure.timing import Timing
 from graphfit.placement.merge import remove_files, size_of
@@ -24,16 +25,27 @@ _UNLIKE = 1.25  # Parts whose errors differ this much are no fair picture of the
 _HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
 
 
+class Protocol(NamedTuple):
+    """How candidates are judged."""
+
+    parts: Parts
+    groups: Sequence[Sequence[int]]  # Kinds of call. The budget holds for each.
+    rounding: float
+    max_bytes: float
+    callers: int
+    timing_seconds: float  # For each candidate in a race, beyond the least number of rounds.
+
+
 class Referee:
-    def __init__(self, lab: Lab, judge: Judge, parts: Parts, feeds: Sequence[Feed], max_bytes: float) -> None:
-        self.lab, self.judge, self.parts, self.feeds, self.max_bytes = lab, judge, parts, feeds, max_bytes
-        self.callers = 1
-        self.rounding = ROUNDING["float32"]
-        self.timing_seconds = 0.0  # For each candidate in a race, beyond the least number of rounds.
-        self.groups: Sequence[Sequence[int]] = ()  # Kinds of call. The budget holds for each.
+    """`feeds` are the calls that candidates are timed on."""
+
+    def __init__(
+        self, lab: Lab, judge: Judge, protocol: Protocol, feeds: Sequence[Feed], journal: dict[str, Entry]
+    ) -> None:
+        self.lab, self.judge, self.protocol, self.feeds, self.journal = lab, judge, protocol, feeds, journal
+        self.parts, self.max_bytes = protocol.parts, protocol.max_bytes
         self.trials: dict[Candidate, Trial] = {}
         self.incumbent: Trial | None = None
-        self.journal: dict[str, Entry] = {}
 
     @property
     def best(self) -> Trial:
@@ -67,21 +79,20 @@ class Referee:
 
     def timings(self, trials: Sequence[Trial], feeds: Sequence[Feed] = (), effort: float = 1) -> list[Timing]:
         routes = [trial.candidate.route() for trial in trials]
-        return self.lab.time(
-            routes, feeds or self.feeds, effort * self.timing_seconds * len(routes), self.callers
-        )
+        seconds = effort * self.protocol.timing_seconds * len(routes)
+        return self.lab.time(routes, feeds or self.feeds, seconds, self.protocol.callers)
 
-    def race(self, candidates: Sequence[Candidate]) -> list[Trial]:
-        """Time those that are new, together with the incumbent."""
+    def race(self, candidates: Sequence[Candidate], pacer: Trial | None = None) -> list[Trial]:
+        """Time those that are new, together with `pacer`, or else the incumbent."""
         trials = [self.enter(candidate) for candidate in candidates]
         fresh = [trial for trial in trials if trial.seconds is None and trial.failure is None]
         if fresh:
-            pacer = self.incumbent if self.incumbent and self.incumbent.seconds else None
+            pacer = next((each for each in (pacer, self.incumbent) if each and each.rank() < math.inf), None)
             try:
                 timings = self.timings([*fresh, pacer] if pacer else fresh)
             except EngineError as error:
                 if len(fresh) > 1:
-                    return [self.race([trial.candidate])[0] for trial in trials]
+                    return [self.race([trial.candidate], pacer)[0] for trial in trials]
                 fresh[0].failure = str(error)
                 return trials
             for trial, timing in zip(fresh, timings, strict=False):
@@ -104,7 +115,7 @@ class Referee:
             keep = self.judge.of_interest
             results = self.lab.against_original(candidate.route(), self.parts.search[:_EXACT_SAMPLES])
             errors = [sample_errors(keep(feed, want), keep(feed, got)) for feed, want, got in results]
-            entry.is_exact = overall_error(errors) <= self.rounding
+            entry.is_exact = overall_error(errors) <= self.protocol.rounding
         return self.is_known_exact(candidate)
 
     def is_known_exact(self, candidate: Candidate) -> bool:
@@ -126,30 +137,39 @@ class Referee:
                 and self.judge.verdict([*errors.values()], False).load > _HOPELESS_LOAD
             ):
                 break
-        groups = [[errors[sample] for sample in errors if sample in group] for group in map(set, self.groups)]
+        groups = [
+            [errors[sample] for sample in errors if sample in group]
+            for group in map(set, self.protocol.groups)
+        ]
         # A handful of samples gives no useful margin, but must still keep the budget.
         verdicts = [self.judge.verdict(group, margin and len(group) >= 4) for group in groups if group]
         return max([self.judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
+
+    def _unseen(self, candidate: Candidate) -> list[int]:
+        """The samples that a float candidate holds nothing of. Together they give a narrower margin."""
+        calibration, search, confirmation = self.parts
+        return search + confirmation + ([] if candidate.has_rounded_weights else calibration)
 
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:
             with self._at_risk(trial):
                 verdict = self.verdict_on(trial.candidate, self.parts.search)
-                if trial.candidate.is_unfitted and verdict.error < verdict.limit < verdict.bound:
-                    verdict = self.verdict_on(trial.candidate, self.parts.search + self.parts.calibration)
+                if trial.candidate.is_float and verdict.error < verdict.limit < verdict.bound:
+                    verdict = self.verdict_on(trial.candidate, self._unseen(trial.candidate))
                 trial.verdict, trial.load = verdict, verdict.load
 
     def _confirm(self, candidate: Candidate, searched: Verdict) -> tuple[Verdict, float]:
         """The verdict on the confirming samples, and the most of the budget that any check used."""
-        calibration, search, confirmation = self.parts
+        calibration, _, confirmation = self.parts
         if not confirmation:
             return searched, searched.load
         confirmed = self.verdict_on(candidate, confirmation)
         load = max(searched.load, confirmed.load)
         has_tail = any(each.bound > _HEAVY_TAIL * each.error for each in (searched, confirmed))
-        if candidate.is_unfitted and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
-            # All samples are unseen to it, and together they give a narrower margin than each part does.
-            return confirmed, self.verdict_on(candidate, search + calibration + confirmation).load
+        if candidate.is_float and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
+            load = self.verdict_on(candidate, self._unseen(candidate)).load
+            if not candidate.has_rounded_weights:
+                return confirmed, load
         parts_differ = not 1 / _UNLIKE <= searched.error / max(confirmed.error, 1e-30) <= _UNLIKE
         if load <= 1 and (has_tail or parts_differ or candidate.referring):
             load = max(load, self.verdict_on(candidate, calibration).load)
@@ -213,6 +233,6 @@ class Referee:
             self.offer(trial)
         return trials
 
-    def tidy(self) -> None:
-        """Free the disk of all files but the incumbent's."""
-        remove_files(self.lab.place.folder, [self.best.candidate.route()])
+    def tidy(self, *kept: Candidate) -> None:
+        """Free the disk of all files but the incumbent's, and these candidates'."""
+        remove_files(self.lab.place.folder, [each.route() for each in (self.best.candidate, *kept)])

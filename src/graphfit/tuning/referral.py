@@ -5,9 +5,11 @@ logits or probabilities is then short. Running only them again exactly lets all 
 """
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
+from graphfit.engines.contract import Feed
 from graphfit.measure.error import typical
 from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate, Referring, Trial
@@ -27,10 +29,10 @@ def _errors_by_sample(referee: Referee, trial: Trial, output: int) -> dict[int, 
     return {s: float(typical(known[s][output], distance)) for s in referee.parts.search if s in known}
 
 
-def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, float]]:
+def referrals(referee: Referee, ground: Candidate) -> tuple[list[tuple[Referring, float]], Sequence[Feed]]:
     """The rules worth trying, each with the seconds that it is expected to add to a mean call.
 
-    If there are any, the referee from now on times feeds among which close calls have their true share.
+    Also the feeds to time them on, among which close calls have their true share.
     """
     trials = list(referee.trials.values())
     missed = [
@@ -39,7 +41,7 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
         if t.verdict and 1 < t.load < np.inf and t.verdict.bound > _HEAVY_TAIL * t.verdict.error
     ]
     if not missed or missed[0].verdict is None:
-        return []
+        return [], referee.feeds
     exact = [
         trial
         for trial in trials
@@ -48,12 +50,12 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
     ]
     authority = next((trial for trial in sorted(exact, key=Trial.rank) if referee.verify_exact(trial)), None)
     if authority is None:
-        return []
+        return [], referee.feeds
     name = missed[0].verdict.output
     output, samples = referee.judge.outputs.index(name), referee.parts.calibration + referee.parts.search
     first = referee.lab.original_outputs(samples[0])[output]
     if not (isinstance(first, np.ndarray) and first.dtype.kind == "f" and first.ndim):
-        return []
+        return [], referee.feeds
     norms = {sample: shortest_row(referee.lab.original_outputs(sample)[output]) for sample in samples}
     thresholds = np.quantile([*norms.values()], _SHARES)
 
@@ -63,11 +65,11 @@ def referrals(referee: Referee, ground: Candidate) -> list[tuple[Referring, floa
         return float(typical(kept) / max(typical([*errors.values()]), 1e-30))
 
     if not np.isfinite(thresholds).all() or min(map(share_left, missed)) > _WORTH_IT:
-        return []
+        return [], referee.feeds
     _log.info("The error sits in a few close calls: trying plans that run those again exactly")
     picks = evenly_spaced(sorted(samples, key=norms.__getitem__), _TIMED_FEEDS)
-    referee.feeds = [referee.lab.samples[sample] for sample in sorted(picks)]
-    return [
+    rules = [
         (Referring(name, float(threshold), share, authority.candidate), share * authority.rank())
         for share, threshold in zip(_SHARES, thresholds, strict=True)
     ]
+    return rules, [referee.lab.samples[sample] for sample in sorted(picks)]

@@ -17,6 +17,7 @@ from graphfit.errors import EngineError, InputError
 from graphfit.formats import ModelSource, dialect_of, read_model
 from graphfit.formats.digest import digest
 from graphfit.formats.samples import SampleSource, read_samples
+from graphfit.graph.dialect import Dialect
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.graph.pieces import with_input_shapes
 from graphfit.graph.ports import ports
@@ -98,7 +99,9 @@ class Request:
         self.options, self.is_lossy = options, max_error is not None
         self.threads = min(int(options.threads or cpu.usable_threads()), cpu.usable_threads())
         self.max_bytes = (options.max_size or math.inf) * 1e6 - REPORT_BYTES  # For model files.
-        self.targets = _engine_targets(options.targets)
+        self.model = read_model(source)
+        self.dialect = dialect_of(self.model)
+        self.targets = _engine_targets(options.targets, self.dialect)
         devices = [target.device for target in self.targets]
         self.toggles = resolve_toggles(
             enable=options.enable, disable=options.disable, plugins=options.plugins, devices=devices
@@ -112,7 +115,11 @@ class Request:
             self.notes.append(f"This process may use only {self.threads} threads.")
 
         self.name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
-        self.model = read_model(source)
+        if stateful := next(filter(self.dialect.has_effects, self.model.graph), None):
+            raise InputError(
+                f"The model keeps a state between calls, at {stateful.name!r}, so no plan can be checked "
+                "against it. Make the state an input and an output, or use `graphfit optimize`."
+            )
         if random := random_outputs(self.model):
             raise InputError(
                 f"The output {min(map(str, random))!r} depends on random numbers, so no plan can be "
@@ -137,7 +144,8 @@ class Request:
         names, mask = [port.name for port in self.outputs], self.options.mask
         budget = make_budget(max_error, metric, self.options.aggregate, names, self.rounding)
         judge = Judge(msgspec.structs.replace(budget, mask=mask), names, error.find_metric(metric))
-        return judge if mask is None else replace(judge, of_interest=ignoring_masked(self.model, mask))
+        judge = judge if mask is None else replace(judge, of_interest=ignoring_masked(self.model, mask))
+        return judge.dequantizing(self.outputs)
 
     def frozen_model(self) -> tuple[ir.Model, list[str]]:
         """A copy in which the defaults that no sample overrides are constants, and their names."""
@@ -158,7 +166,7 @@ class Request:
             cases = runnable_feeds(sized, run, seed)
         except EngineError as failure:
             raise InputError(
-                f"ONNX Runtime cannot run this model on made-up inputs: {failure}. "
+                f"This model does not run on made-up inputs: {failure}. "
                 "Give real ones with --samples, or their sizes with --shape."
             ) from failure
         with contextlib.suppress(EngineError):
@@ -168,8 +176,8 @@ class Request:
         return [feed for feed, _ in cases]
 
 
-def _engine_targets(names: TargetNames | None) -> list[EngineTarget]:
-    targets = default_registry().select(names)
+def _engine_targets(names: TargetNames | None, dialect: Dialect) -> list[EngineTarget]:
+    targets = default_registry().select(names, dialect)
     if others := [target.name for target in targets if not isinstance(target, EngineTarget)]:
         raise InputError(f"The target {others[0]!r} has no engine here to be timed on. Leave it out.")
     return [target for target in targets if isinstance(target, EngineTarget)]

@@ -9,7 +9,6 @@ import msgspec
 
 from graphfit.errors import EngineError, InputError
 from graphfit.measure.clock import OutOfTime
-from graphfit.placement.layout import LAST_RESORT
 from graphfit.placement.merge import Settings
 from graphfit.plan.feeds import count_elements
 from graphfit.plan.schema import Guard, Route
@@ -55,8 +54,8 @@ class Router:
         """The incumbent's graph in float32, which can share a file with the plan's other float stages."""
         best = self._referee.best.candidate
         builder = (best.referring.to if best.referring else best).builder
-        settings = Settings(self._request.threads, self._referee.callers)
-        return Candidate(builder, builder.layout.everywhere(LAST_RESORT), settings)
+        settings = Settings(self._request.threads, self._referee.protocol.callers)
+        return Candidate(builder, builder.layout.everywhere(builder.layout.last_resort), settings)
 
     def _unusual_samples(self) -> list[int]:
         """Those of another shape than was asked for, and new ones made of the confirming samples' rows."""
@@ -157,7 +156,8 @@ class Router:
         if trial and self._is_verified_exact(trial) and not search.unfed:
             return trial.candidate.route()
         first = search.baselines[0]
-        is_verified = self._is_verified_exact(first) and {*first.candidate.placement.pieces} == {LAST_RESORT}
+        is_default = {*first.candidate.placement.pieces} == {first.candidate.builder.layout.last_resort}
+        is_verified = self._is_verified_exact(first) and is_default
         return search.as_written if is_verified else search.reference
 
     def _with_guards(self, route: Route) -> Route:

@@ -7,26 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
-import onnx_ir as ir
 
-from graphfit.engines import ort
-from graphfit.errors import EngineError, InputError
+from graphfit.errors import InputError
 from graphfit.formats import dialect_of, write_model
 from graphfit.measure.bench import Workplace
 from graphfit.measure.clock import Clock
 from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
-from graphfit.passes.forms import FORMS, Form
 from graphfit.pipeline import optimize
-from graphfit.placement.alternatives import Alternative, Costs, Link
-from graphfit.placement.layout import LAST_RESORT, Layout
-from graphfit.placement.merge import Builder, Settings, rewritten
+from graphfit.placement.alternatives import Costs, Link
 from graphfit.plan.schema import Route, Stage
 from graphfit.tuning import study
-from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial
+from graphfit.tuning.branches import side_by_side
+from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial, options_of
+from graphfit.tuning.grounds import Grounds
 from graphfit.tuning.journal import Entry, cache_for
 from graphfit.tuning.mixing import Mixer
-from graphfit.tuning.referee import Referee
+from graphfit.tuning.referee import Protocol, Referee
 from graphfit.tuning.referral import referrals
 from graphfit.tuning.request import Request
 from graphfit.tuning.shaping import Shaping
@@ -35,10 +32,8 @@ from graphfit.tuning.traffic import Parts
 _log = logging.getLogger("graphfit")
 TIMING_SECONDS = 0.25  # For each candidate in a race.
 _MAX_TIMING_FEEDS = 16
-_SMALL_SECONDS_PER_NODE = 20e-6  # Above this, what a change of sizes costs each node is lost in its work.
 _WORTH_A_MIX = 0.95
-_TIE = 1.05
-_CONTENDER = 1.3  # An alternative that is this much slower than the fastest is not tried in other shapes.
+_INT8_REACH = 4  # Int8 cannot make up for a target that is this much slower than the incumbent.
 
 
 class Search:
@@ -53,14 +48,18 @@ class Search:
         self.mixer: Mixer | None = None
 
         inputs, outputs = [port.name for port in request.inputs], [port.name for port in request.outputs]
-        write_model(request.model, folder / "original.onnx")
-        stage = Stage(LAST_RESORT.target, inputs, outputs, "original.onnx", threads=request.threads)
+        dialect = request.dialect
+        write_model(request.model, folder / (file := f"original{dialect.suffix}"))
+        stage = Stage(dialect.reference_target, inputs, outputs, file, threads=request.threads)
         self.as_written = Route([stage])
-        self.reference = Route([msgspec.structs.replace(stage, options=ort.UNOPTIMIZED)])
+        self.reference = Route([msgspec.structs.replace(stage, options=dialect.reference_options())])
         place = Workplace(folder, [name for name in inputs if name not in self.unfed], outputs)
         self.lab = Lab(worker, place, request.samples, self.reference)
-        self.referee = self._make_referee(self._original_seconds())
-        self.referee.journal = self._cache.get("journal", dict[str, Entry]) or {}
+        protocol, timed = self._protocol(self._original_seconds())
+        journal = self._cache.get("journal", dict[str, Entry]) or {}
+        self.referee = Referee(self.lab, request.judge, protocol, list(request.samples.take(timed)), journal)
+        typical_shapes = request.traffic.shapes[timed[len(timed) // 2]]
+        self.grounds = Grounds(request, self.referee, self.shaping, folder, typical_shapes)
 
     def remember(self) -> None:
         self._cache.put("journal", self.referee.journal)
@@ -77,7 +76,8 @@ class Search:
             self._cache.put("seconds", seconds := watch.elapsed)
         return seconds
 
-    def _make_referee(self, seconds: float) -> Referee:
+    def _protocol(self, seconds: float) -> tuple[Protocol, list[int]]:
+        """Also the samples to time."""
         request, traffic = self.request, self.request.traffic
         everything, groups, limit = list(traffic.sizes), traffic.groups(), request.options.time_limit
         affordable = max(8, int(0.05 * limit / seconds) // 4 * 4)  # Runs of the original for each part.
@@ -90,61 +90,48 @@ class Search:
         is_varied = len(set(traffic.sizes.values())) > 1
         count = max(3 if is_varied else 1, min(_MAX_TIMING_FEEDS if is_varied else 4, int(0.1 / seconds)))
         timed = traffic.spread(everything, count)
-        if not request.has_samples:
-            timed = [max(everything, key=traffic.sizes.__getitem__)]
-        self._typical_shapes = traffic.shapes[timed[len(timed) // 2]]
-        referee = Referee(
-            self.lab, request.judge, parts, list(request.samples.take(timed)), request.max_bytes
+        protocol = Protocol(
+            parts,
+            groups if len(groups) > 1 else (),
+            request.rounding,
+            request.max_bytes,
+            callers=request.threads if request.options.objective == "throughput" else 1,
+            timing_seconds=min(TIMING_SECONDS, limit / 200),
         )
-        referee.rounding = request.rounding
-        referee.groups = groups if len(groups) > 1 else ()
-        referee.callers = request.threads if request.options.objective == "throughput" else 1
-        referee.timing_seconds = min(TIMING_SECONDS, limit / 200)
-        return referee
-
-    def _wholes(self, name: str, model: ir.Model) -> list[Candidate]:
-        """`model` on each alternative."""
-        pin_to_host = self._toggles.is_on("pin_to_host_optimization")
-        layout = Layout(name, model, self.request.targets, self._typical_shapes, pin_to_host)
-        builder = Builder(layout, self._folder, self._toggles)
-        settings = Settings(self.request.threads, self.referee.callers)
-        placements = dict.fromkeys(map(layout.spread, self._alternatives()))
-        if self.request.options.single_stage:
-            placements = {each: None for each in placements if len(set(each.pieces)) == 1}
-        return [Candidate(builder, each, settings) for each in placements or [layout.everywhere(LAST_RESORT)]]
-
-    def _alternatives(self) -> list[Alternative]:
-        barred = set() if self._toggles.is_on("auto_mixed_precision_onednn_bfloat16") else {"bfloat16"}
-        return [
-            Alternative(target.name, precision)
-            for target in self.request.targets
-            for precision in target.float_precisions()
-            if precision == "float32" or (self.request.is_lossy and precision not in barred)
-        ]
+        return protocol, timed if request.has_samples else [max(everything, key=traffic.sizes.__getitem__)]
 
     def run(self) -> None:
         self._baselines()
-        ground = self._shaped(self._optimized())
-        self._mix(self._reformed(ground))
+        wholes = self._optimized()
+        self.referee.contest([trial.candidate for trial in self.baselines])
+        ground = self.grounds.best(wholes, self._clock)
+        is_owed_a_compile = any(target.final_settings() for target in ground.targets)
+        self._mix(ground, self._clock.share(0.4 if is_owed_a_compile else 1))
         self._engine_settings()
 
     def _baselines(self) -> None:
         """The model as it is, on each engine. The first incumbent is owed, whatever the time limit."""
         referee = self.referee
-        first, *others = self._wholes(ORIGINAL, self._frozen)
+        first, *others = self.grounds.wholes(ORIGINAL, self._frozen)
         self._contest_baselines([first])
         while referee.incumbent is None and others:
             self._contest_baselines([others.pop(0)])
         if referee.incumbent is None:
-            unoptimized = tuple((LAST_RESORT.target, *item) for item in ort.UNOPTIMIZED.items())
-            everywhere = dataclasses.replace(first, placement=first.builder.layout.everywhere(LAST_RESORT))
+            dialect = self.request.dialect
+            unoptimized = tuple(
+                (dialect.reference_target, *item) for item in dialect.reference_options().items()
+            )
+            everywhere = dataclasses.replace(
+                first, placement=first.builder.layout.everywhere(first.builder.layout.last_resort)
+            )
             [trial] = referee.contest([everywhere.with_settings(options=unoptimized, callers=1)])
             if referee.incumbent is None:
                 cause = trial.failure or "its results change from one run to the next"
                 raise InputError(f"No plan for {self.request.name} can be verified: {cause}.")
         self.lab.clock = self._clock
-        self._contest_baselines(others)
-        for trial in self.baselines:
+        # They are verified only if the optimized graph does not beat them.
+        self.baselines += map(referee.enter, others)
+        for trial in referee.race([trial.candidate for trial in self.baselines]):
             referee.measure_error(trial)
 
     def _contest_baselines(self, candidates: Sequence[Candidate]) -> None:
@@ -168,7 +155,7 @@ class Search:
             )
             report = result.report
             _log.info("Optimized the graph: %d nodes, from %d", report.nodes_after, report.nodes_before)
-            trials = referee.contest(self._wholes("optimized", result.model))
+            trials = referee.contest(self.grounds.wholes("optimized", result.model))
             # Under a budget the engines may differ by more than rounding, as on a quantized model. So it is
             # enough to be as good as the original graph is.
             was_exact = any(map(referee.verify_exact, self.baselines))
@@ -178,74 +165,20 @@ class Search:
         request.notes.append("The optimized graph gave other results, so the plan keeps the original graph.")
         return self.baselines
 
-    def _prefer(self, ground: Candidate, rivals: Sequence[Candidate], or_equal: bool = False) -> Candidate:
-        """The fastest as the ground for int8, unless it costs accuracy. Any may become the incumbent."""
-        referee = self.referee
-        [standing] = referee.race([ground])
-        for trial in sorted(referee.contest(rivals), key=Trial.rank):
-            is_close = or_equal and trial.rank() < _TIE * standing.rank()
-            if is_close or trial is referee.best or referee.is_faster(trial, standing):
-                referee.measure_error(standing)
-                referee.measure_error(trial)
-                if trial.failure is None and trial.load <= max(1, 3 * standing.load):
-                    return trial.candidate
-        return ground
+    def _is_int8_in_reach(self) -> bool:
+        return any(
+            trial.rank() < _INT8_REACH * self.referee.best.rank()
+            for trial in self.referee.trials.values()
+            if all("int8" in target.precisions() for target in trial.candidate.targets)
+        )
 
-    def _shaped(self, wholes: Sequence[Trial]) -> Candidate:
-        """The fastest whole, within the budget or not, with the settings that suit the samples' shapes."""
-        fastest = min(wholes, key=Trial.rank)
-        ground, shaping = fastest.candidate, self.shaping
-        contenders = [trial.candidate for trial in wholes if trial.rank() <= _CONTENDER * fastest.rank()]
-        may_split = self._toggles.is_on("auto_parallel") and self.referee.callers == 1
-        if not self.request.options.single_stage:
-            try:
-                policies = shaping.row_policies(
-                    self.lab.run_original, self.request.threads if may_split else 1
-                )
-            except EngineError:
-                policies = []
-            ground = self._prefer(
-                ground, [each.with_settings(rows=rows) for each in contenders for rows in policies]
-            )
-        if ground.settings.rows:
-            return ground
-        static = [each for each in contenders if each.gains_from_static_shapes]
-        fixed = shaping.fixed_sizes()
-        rivals = [each.with_settings(shapes=fixed) for each in static if fixed]
-        is_small = fastest.rank() < _SMALL_SECONDS_PER_NODE * len(ground.builder.layout.nodes)
-        if is_small and self.request.traffic.has_single_rows and not self.request.options.single_stage:
-            rivals += [each.with_settings(lengths=shaping.lengths) for each in static if shaping.lengths]
-        # Int8 gains more from sizes that are all fixed than floats do, so a tie is reason enough.
-        all_fixed = all(None not in sizes for _, sizes in fixed)
-        return self._prefer(ground, rivals, or_equal=all_fixed)
-
-    def _forms(self, after_int8: bool) -> list[Form]:
-        is_on = self._toggles.is_on("implementation_selector")
-        return [
-            form
-            for form in FORMS
-            if is_on and form.after_int8 == after_int8 and (self.request.is_lossy or not form.lossy)
-        ]
-
-    def _reformed(self, ground: Candidate) -> Candidate:
-        """Try each form that changes the layers, on top of those that paid."""
-        clock, lead = self._clock.share(0.2), max(ground.placement.pieces, key=ground.placement.pieces.count)
-        for form in self._forms(after_int8=False):
-            layout = ground.builder.layout
-            if clock.left < 0 or layout.name == ORIGINAL:
-                break
-            if model := rewritten(layout.source, form, self._toggles):
-                builder = self._wholes(f"{layout.name} {form.name}", model)[0].builder
-                rival = Candidate(builder, builder.layout.spread(lead), ground.settings)
-                ground = self._prefer(ground, [rival])
-                self.referee.tidy()
-        return ground
-
-    def _mix(self, ground: Candidate) -> None:
+    def _mix(self, ground: Candidate, clock: Clock) -> None:
         request, referee, builder = self.request, self.referee, ground.builder
-        builder.recipes = study.int8_recipes(request, referee, builder.layout, self._cache, self._clock)
+        if self._is_int8_in_reach():
+            builder.recipes = study.int8_recipes(request, referee, builder.layout, self._cache, clock)
+        ground = ground.with_settings(rounded=any(each and each.bfloat16 for each in builder.recipes))
         costs = study.measured_costs(
-            referee, ground, self._alternatives(), self._cache, self._clock.share(0.4)
+            referee, ground, self.grounds.alternatives(), self._cache, clock.share(0.4)
         )
         if request.options.single_stage:
             costs.links = [Link(link.source, link.sink, math.inf, math.inf) for link in costs.links]
@@ -253,26 +186,20 @@ class Search:
             return
         referee.measure_error(referee.enter(ground))
         self.mixer = Mixer(referee, ground, costs)
-        self.mixer.run(self._clock.share(0.7))
-        self._finishing_forms(ground, costs)
+        self.mixer.run(clock.share(0.7))
+        self._finishing_forms(ground, costs, clock)
         if request.is_lossy and not request.options.single_stage:
-            for rule, seconds in referrals(referee, ground):
-                referring = dataclasses.replace(ground, referring=rule)
-                Mixer(referee, referring, costs, seconds).run(self._clock.share(0.5))
-            self._finishing_forms(ground, costs)
+            rules, referee.feeds = referrals(referee, ground)
+            for rule, seconds in rules:
+                Mixer(referee, dataclasses.replace(ground, referring=rule), costs, seconds).run(
+                    clock.share(0.5)
+                )
+            self._finishing_forms(ground, costs, clock)
 
-    def on_other_threads(self, candidate: Candidate) -> list[Candidate]:
-        """Small calls can be faster on fewer threads."""
-        threads = self.request.threads
-        counts = sorted({1, threads // 2, threads} - {0, candidate.settings.threads})
-        return [
-            candidate.with_settings(threads=count) for count in counts if candidate.settings.concurrency == 1
-        ]
-
-    def _finishing_forms(self, ground: Candidate, costs: Costs) -> None:
+    def _finishing_forms(self, ground: Candidate, costs: Costs, clock: Clock) -> None:
         """Try each on the incumbent. One that is much faster but too lossy gets a mix of its own."""
         referee = self.referee
-        for form in self._forms(after_int8=True):
+        for form in self.grounds.forms(after_int8=True):
             best = referee.best.candidate
             forms = (*best.settings.forms, form.name)
             if form.name in best.settings.forms or not best.builder.is_changed_by(
@@ -283,18 +210,27 @@ class Search:
             referee.tidy()
             share = trial.rank() / referee.best.rank()
             if form.lossy and share < _WORTH_A_MIX and not best.referring:
-                Mixer(referee, ground.with_settings(forms=forms), costs, slowdown=share).run(
-                    self._clock.share(0.4)
-                )
+                Mixer(referee, ground.with_settings(forms=forms), costs, slowdown=share).run(clock.share(0.4))
+
+    def on_other_threads(self, candidate: Candidate) -> list[Candidate]:
+        """Small calls can be faster on fewer threads."""
+        threads = self.request.threads
+        if candidate.settings.concurrency > 1 or all(target.device != "cpu" for target in candidate.targets):
+            return []
+        counts = sorted({1, threads // 2, threads} - {0, candidate.settings.threads})
+        return [candidate.with_settings(threads=count) for count in counts]
 
     def _engine_settings(self) -> None:
         referee = self.referee
         referee.contest(self.on_other_threads(referee.best.candidate))
-        for target in self.request.targets:
-            if any(each.target == target.name for each in referee.best.candidate.placement.pieces):
-                for setting in target.settings_to_try():
-                    best, added = (
-                        referee.best.candidate,
-                        tuple((target.name, *item) for item in setting.items()),
-                    )
-                    referee.contest([best.with_settings(options=best.settings.options + added)])
+        for setting in referee.best.candidate.untried_settings():
+            referee.contest([referee.best.candidate.with_options(setting)])
+        if not self.request.options.single_stage:
+            trials, shapes = list(referee.trials.values()), self.grounds.typical_shapes
+            referee.contest(side_by_side(referee.best.candidate, trials, shapes, self._folder, self._toggles))
+        best = referee.best.candidate
+        if best.gains_from_static_shapes and not best.settings.rows:
+            best = best.with_settings(shapes=best.settings.shapes or self.shaping.fixed_sizes())
+        for target in best.targets:
+            for setting in target.final_settings():
+                referee.contest([best.with_options(options_of(target, setting))])

@@ -1,6 +1,7 @@
 """Settings that fit a plan to the shapes of its calls: fixed sizes, regrouped batches and padded queries."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -16,9 +17,20 @@ from graphfit.tuning.request import Request
 from graphfit.tuning.rows import proof_of, rebatched, row_policies
 
 # Each length is compiled at load time, and holds its own copy of the packed weights.
-_LENGTH_QUANTILES = (0.35, 0.6, 0.8, 0.95)
-_LENGTH_STEP = 8
+_LENGTHS = 5
+_COVERED = 0.97  # Of the queries. Longer ones run with free sizes.
 _STUDIED = 64
+
+
+def least_padding(lengths: Sequence[int]) -> list[int]:
+    """The sizes that these lengths take the fewest positions to be padded to."""
+    longest = int(np.quantile(lengths, _COVERED, method="higher"))
+    step = 4 * math.ceil(longest / 96)  # Sizes that fit the samples more closely fit other calls no better.
+    # A size that no sample reaches may be past the end of the model's table of positions.
+    rounded = np.minimum(np.ceil(np.minimum(lengths, longest) / step) * step, max(lengths)).astype(int)
+    *shorter, last = np.unique(rounded).tolist()
+    choices = ([*each, last] for each in itertools.combinations(shorter, min(len(shorter), _LENGTHS - 1)))
+    return min(choices, key=lambda sizes: np.take(sizes, np.searchsorted(sizes, rounded)).sum())
 
 
 class Shaping:
@@ -70,10 +82,7 @@ class Shaping:
         seen = list(itertools.chain.from_iterable(needed_lengths(mask) for mask in masks if mask.size))
         if len(set(seen)) < 2:
             return None
-        steps = np.ceil(np.quantile(seen, _LENGTH_QUANTILES) / _LENGTH_STEP)
-        # A length that no sample reaches may be past the end of the model's table of positions.
-        sizes = {int(min(step * _LENGTH_STEP, max(seen))) for step in steps}
-        return Lengths(padding.mask, sorted(sizes), padding.outputs)
+        return Lengths(padding.mask, least_padding(seen), padding.outputs)
 
     def unseen_shapes(self, indices: Sequence[int]) -> list[Feed]:
         """Rows of these samples, batched as no sample is."""

@@ -40,6 +40,8 @@ def int8_recipes(
         weight_bits=min(target.int8_style().weight_bits for target in targets),
         dynamic_groups=tuple(sorted({group for target in targets for group in target.dynamic_groups})),
         output_grids=any(target.int8_style().integer_ops for target in targets),
+        grouped_scales=dialect_of(layout.model).has_grouped_scales,
+        bfloat16=any("bfloat16" in target.precisions() for target in request.targets),
     )
     cache = cache.within(layout.digest, needs)
     recipes = cache.get("recipes", list[SiteRecipes | None])

@@ -20,7 +20,7 @@ from graphfit.measure.timing import Timing
 from graphfit.measure.worker import Worker
 from graphfit.placement.merge import files_of, size_of
 from graphfit.plan.folder import REPORT, Plan, describe_file
-from graphfit.plan.machine import engines_of, this_machine
+from graphfit.plan.machine import engines_of, needs_accelerator, this_machine
 from graphfit.plan.schema import FORMAT_VERSION, Manifest, Pooling, Route, Variant
 from graphfit.report.page import render_page
 from graphfit.report.summary import Summary, headline
@@ -97,7 +97,7 @@ def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> Tuned
 def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Route], list[Route]]:
     """The tuned routes, and the exact fall-back. What only adds safety or breadth goes first."""
     side, routes = router.routes()
-    fallback = [] if router.is_exact else [router.exact_route()]
+    fallback = [] if router.is_exact and not needs_accelerator(side + routes) else [router.exact_route()]
     request = search.request
     for kept in (side + routes, routes):
         if size_of(folder, kept + fallback) <= request.max_bytes:

@@ -23,7 +23,7 @@ def transpose_from_channels_last(node: ir.Node, rw: Rewriter) -> Replacement:
     x, perm, shape = node.inputs[0], permutation(rw, node), rw.shape(node.inputs[0])
     if shape is None or perm is None or len(perm) != 4 or perm == _FROM_CHANNELS_LAST:
         return None
-    if not _feeds_conv(rw, node.outputs[0]):
+    if rw.dialect.channel_axis != 1 or not _feeds_conv(rw, node.outputs[0]):
         return None
     to_channels_last = [perm[axis] for axis in (0, 2, 3, 1)]
     moved = [axis for axis in to_channels_last if shape[axis] != 1]
@@ -42,7 +42,7 @@ def quantize_before_transpose(node: ir.Node, rw: Rewriter) -> Replacement:
         steps.insert(0, step)
     transpose = own_producer(rw, node, steps[0].inputs[0], "Transpose")
     perm = permutation(rw, transpose) if transpose else None
-    if transpose is None or perm is None:
+    if transpose is None or perm is None or rw.dialect.channel_axis != 1:
         return None
     dequantize = rw.sole_reader(node.outputs[0], "DequantizeLinear")
     grids = [node, dequantize] if dequantize else [node]
