@@ -2,12 +2,12 @@
 
 import argparse
 
-from benchmarks.corpus import HELD_OUT, NAMES, Entry
+from benchmarks.corpus import HELD_OUT, NAMES, TFLITE, Entry
 
 
 def models(text: str) -> list[Entry]:
     entries = [Entry(name) for name in text.split(",")]
-    known = NAMES + HELD_OUT
+    known = NAMES + TFLITE + HELD_OUT
     for entry in entries:
         if entry.name not in known:
             raise argparse.ArgumentTypeError(f"unknown model {entry.name}; the corpus has {', '.join(known)}")

@@ -1,4 +1,4 @@
-"""Eight real models, each with real samples for tuning and others for judging."""
+"""Real models, each with real samples for tuning and others for judging."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,14 @@ from benchmarks import BUILD
 Feed = dict[str, np.ndarray]
 
 NAMES = ("minilm", "distilbert", "resnet50", "vit", "whisper", "ocr-rec", "ocr-det", "magika")
+# From the mediapipe wheel. They are scored apart from the ONNX models.
+TFLITE = (
+    "face_landmark",
+    "hand_landmark_full",
+    "pose_landmark_full",
+    "palm_detection_full",
+    "face_detection_short_range",
+)
 # Scored only on request. Nothing in graphfit was developed on them.
 HELD_OUT = ("resnet18", "dinov2", "e5")
 # MiniLM again, with padded batches among its samples.
@@ -27,8 +35,12 @@ class Entry:
         return BUILD / "corpus" / self.name
 
     @property
+    def is_tflite(self) -> bool:
+        return self.name in TFLITE
+
+    @property
     def model(self) -> Path:
-        return self.folder / "model.onnx"
+        return self.folder / ("model.tflite" if self.is_tflite else "model.onnx")
 
     @property
     def tuning(self) -> Path:

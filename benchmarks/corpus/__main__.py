@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 
-from benchmarks.corpus import HELD_OUT, NAMES, Entry
+from benchmarks.corpus import HELD_OUT, NAMES, TFLITE, Entry
 from benchmarks.corpus.recipes import RECIPES
 from benchmarks.corpus.split import split_sources
 
@@ -37,9 +37,9 @@ def build(entry: Entry) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.corpus", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"default: {' '.join(NAMES)}; held out: {' '.join(HELD_OUT)}"
+        "names", nargs="*", metavar="NAME", help=f"default: {' '.join(NAMES + TFLITE)}; held out: {' '.join(HELD_OUT)}"
     )
-    names = parser.parse_args().names or NAMES
+    names = parser.parse_args().names or NAMES + TFLITE
     if unknown := [name for name in names if name not in RECIPES]:
         parser.error(f"unknown model {unknown[0]}; the corpus has {', '.join(RECIPES)}")
     for entry in map(Entry, names):

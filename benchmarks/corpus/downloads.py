@@ -39,13 +39,19 @@ def wheel(name: str, version: str) -> Path:
 
 def run_with_torch(*arguments: str | Path) -> None:
     """Run torch_jobs.py in an environment of its own, which keeps torch out of the measured one."""
-    folder = BUILD / "export-venv"
+    python = own_environment("export-venv", *EXPORT_REQUIREMENTS)
+    subprocess.run([python, Path(__file__).with_name("torch_jobs.py"), *arguments], check=True)
+
+
+def own_environment(name: str, *requirements: str) -> Path:
+    """The Python of an environment in build/, for a tool that would change the versions of the measured one."""
+    folder = BUILD / name
     python, ready = folder / "bin/python", folder / "ready"
     if not ready.exists():
         venv.create(folder, symlinks=True, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", *EXPORT_REQUIREMENTS], check=True)
+        subprocess.run([python, "-m", "pip", "install", *requirements], check=True)
         ready.touch()
-    subprocess.run([python, Path(__file__).with_name("torch_jobs.py"), *arguments], check=True)
+    return python
 
 
 def _scratch() -> tempfile.TemporaryDirectory:

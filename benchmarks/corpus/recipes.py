@@ -16,6 +16,7 @@ from benchmarks.corpus.split import COUNTS
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 RAPIDOCR = ("rapidocr", "3.10.0")
+MEDIAPIPE = ("mediapipe", "0.10.14")
 E5 = "intfloat/e5-small-v2"
 IMAGENET_CROPS = partial(
     samples.photo_crops, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), resample=Resampling.BICUBIC
@@ -36,6 +37,14 @@ def copy_from_hub(repository: str, member: str, path: Path) -> None:
 
 def copy_from_wheel(name: str, version: str, member: str, path: Path) -> None:
     shutil.copyfile(wheel(name, version) / name / member, path)
+
+
+def from_mediapipe(member: str, input_name: str, size: int, black: float = 0) -> Recipe:
+    return Recipe(
+        partial(copy_from_wheel, *MEDIAPIPE, f"modules/{member}.tflite"),
+        sources.photos,
+        partial(samples.camera_frames, name=input_name, size=size, black=black),
+    )
 
 
 RECIPES = {
@@ -80,6 +89,11 @@ RECIPES = {
         sources.files,
         samples.file_ends,
     ),
+    "face_landmark": from_mediapipe("face_landmark/face_landmark", "input_1", 192),
+    "hand_landmark_full": from_mediapipe("hand_landmark/hand_landmark_full", "input_1", 224),
+    "pose_landmark_full": from_mediapipe("pose_landmark/pose_landmark_full", "input_1", 256),
+    "palm_detection_full": from_mediapipe("palm_detection/palm_detection_full", "input_1", 192),
+    "face_detection_short_range": from_mediapipe("face_detection/face_detection_short_range", "input", 128, -1),
     "resnet18": Recipe(
         partial(run_with_torch, "timm_resnet18", "timm/resnet18.a1_in1k"), sources.photos, IMAGENET_CROPS
     ),

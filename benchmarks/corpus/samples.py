@@ -3,6 +3,7 @@
 import functools
 import tempfile
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -52,14 +53,21 @@ def batches_and_queries(groups: list[list[str]], rng: Generator, *, repository: 
 def photo_crops(
     paths: list[Path], rng: Generator, *, mean: tuple, std: tuple, resample: Image.Resampling
 ) -> list[Feed]:
+    return [{"pixel_values": _normalized(crop, mean, std)} for crop in _crops(paths, rng, 224, resample)]
+
+
+def camera_frames(paths: list[Path], rng: Generator, *, name: str, size: int, black: float) -> list[Feed]:
+    """As MediaPipe feeds its models: channels last, from `black` up to 1."""
+    crops = _crops(paths, rng, size, Image.Resampling.BILINEAR)
+    return [{name: (black + (1 - black) * np.asarray(crop)[None] / 255).astype(np.float32)} for crop in crops]
+
+
+def _crops(paths: list[Path], rng: Generator, size: int, resample: Image.Resampling) -> Iterator[Image.Image]:
     open_photo = functools.lru_cache(1)(lambda path: Image.open(path).convert("RGB"))
-    feeds = []
     for photo in map(open_photo, paths):
         side = min(photo.size) * rng.uniform(0.55, 1)
         left, top = (rng.uniform(0, length - side) for length in photo.size)
-        crop = photo.resize((224, 224), resample, box=(left, top, left + side, top + side))
-        feeds.append({"pixel_values": _normalized(crop, mean, std)})
-    return feeds
+        yield photo.resize((size, size), resample, box=(left, top, left + side, top + side))
 
 
 def speech(recordings: list[np.ndarray], rng: Generator) -> list[Feed]:

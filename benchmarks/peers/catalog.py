@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnxruntime
 import openvino
+from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.corpus import Feed
 from benchmarks.metric import Outputs
@@ -34,6 +35,21 @@ def load_ort(path: Path, threads: int, *, optimize: bool = True) -> Runner:
     return partial(session.run, [output.name for output in session.get_outputs()])
 
 
+def load_litert(path: Path, threads: int) -> Runner:
+    interpreter = Interpreter(str(path), num_threads=threads)
+    interpreter.allocate_tensors()
+    inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def run(feed: Feed) -> Outputs:
+        for name, array in feed.items():
+            interpreter.set_tensor(inputs[name], array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
 def load_openvino(path: Path, threads: int, *, precision: str, group_size: int = 0) -> Runner:
     config = {
         "PERFORMANCE_HINT": "LATENCY",
@@ -55,12 +71,15 @@ def load_openvino(path: Path, threads: int, *, precision: str, group_size: int =
     return run
 
 
-def available_peers() -> dict[str, Peer]:
+def available_peers(tflite: bool = False) -> dict[str, Peer]:
     """By name. Those that need bfloat16 are left out where the CPU lacks it."""
     peers = [Peer("ort-f32", "original", load_ort, plain=True, float32=True)]
     ort_recipes = ["transformer", "transformer-dynamic8", "nbits-b32", "nbits-b128"]
     ort_recipes += [f"{kind}{bits}" for kind in ("dynamic", "static", "static-products") for bits in (8, 7)]
     peers += [Peer(f"ort-{recipe}", recipe, load_ort) for recipe in ort_recipes]
+    if tflite:
+        peers = [Peer("litert-f32", "original", load_litert, plain=True, float32=True)]
+        peers += [Peer(recipe, recipe, load_litert) for recipe in ("litert-static", "litert-dynamic")]
 
     has_bfloat16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     for precision in ("f32", "bf16") if has_bfloat16 else ("f32",):

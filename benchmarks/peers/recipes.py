@@ -1,6 +1,7 @@
 """How each peer's model file is made from the original, with the engines' own tools."""
 
 import shutil
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from onnxruntime import quantization
 from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 
 from benchmarks.corpus import Feed, common_shapes, read_feeds
+from benchmarks.corpus.downloads import own_environment
 from benchmarks.peers.store import Store
 
 # What ONNX Runtime's transformer optimizer asks its user for: family, heads, hidden size.
@@ -43,6 +45,9 @@ def built(store: Store, recipe: str) -> Path:
 
 def original(store: Store, path: Path) -> None:
     """Engines are faster on static shapes, so a peer gets them where all samples have the same."""
+    if store.entry.is_tflite:
+        shutil.copyfile(store.entry.model, path)
+        return
     model = onnx.load(store.entry.model)
     for name, shape in (common_shapes(read_feeds(store.entry.tuning)) or {}).items():
         make_input_shape_fixed(model.graph, name, list(shape))
@@ -139,6 +144,15 @@ def nncf_weights(store: Store, path: Path) -> None:
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
+def run_litert_quantizer(recipe: str, model: Path, samples: Path, path: Path) -> None:
+    python = own_environment("litert-quantizer-venv", "ai-edge-quantizer==0.10.0")
+    subprocess.run([python, Path(__file__).with_name("litert_jobs.py"), recipe, model, samples, path], check=True)
+
+
+def litert_quantized(store: Store, path: Path, *, recipe: str) -> None:
+    run_litert_quantizer(recipe, store.entry.model, store.entry.tuning, path)
+
+
 RECIPES = {
     "original": original,
     "transformer": transformer,
@@ -151,4 +165,6 @@ RECIPES = {
     "nncf": partial(nncf_static, for_transformers=False),
     "nncf-transformer": partial(nncf_static, for_transformers=True),
     "nncf-weights": nncf_weights,
+    "litert-static": partial(litert_quantized, recipe="static_wi8_ai8"),
+    "litert-dynamic": partial(litert_quantized, recipe="dynamic_wi8_afp32"),
 }

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import BUILD, machine
 from benchmarks.corpus import Entry, read_feeds
 from benchmarks.metric import Outputs, error
-from benchmarks.peers.catalog import Peer, Runner, load_ort
+from benchmarks.peers.catalog import Peer, Runner, load_litert, load_ort
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def model_file(self, recipe: str) -> Path:
-        return self.folder / recipe / ("model.xml" if recipe.startswith("nncf") else "model.onnx")
+        return self.folder / recipe / ("model.xml" if recipe.startswith("nncf") else self.entry.model.name)
 
     def error_file(self, peer: Peer) -> Path:
         return self.folder / f"{peer.name}.error"
@@ -70,12 +70,13 @@ class Store:
         return error(map(run, read_feeds(self.entry.fresh)), self._references())
 
     def _references(self) -> Iterator[Outputs]:
-        """The outputs of the original model on each fresh sample, from unoptimized ONNX Runtime."""
+        """The outputs of the original model on each fresh sample, from unoptimized ONNX Runtime or LiteRT."""
         folder = self.folder / "references"
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             partial.mkdir(exist_ok=True)
-            run = load_ort(self.entry.model, machine.usable_threads(), optimize=False)
+            model, threads = self.entry.model, machine.usable_threads()
+            run = load_litert(model, threads) if self.entry.is_tflite else load_ort(model, threads, optimize=False)
             for number, feed in enumerate(read_feeds(self.entry.fresh)):
                 np.savez(partial / f"{number:03}.npz", *run(feed))
             partial.rename(folder)

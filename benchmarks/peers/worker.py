@@ -10,7 +10,8 @@ from benchmarks.peers.store import Store
 
 
 def main(model_name: str, peer_name: str) -> None:
-    store, peer = Store(Entry(model_name)), available_peers()[peer_name]
+    store = Store(Entry(model_name))
+    peer = available_peers(store.entry.is_tflite)[peer_name]
     built(store, peer.recipe)
     error = store.fresh_error(store.load(peer, machine.usable_threads()))
     store.error_file(peer).write_text(repr(error))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import machine
 from benchmarks.arguments import models
-from benchmarks.corpus import NAMES
+from benchmarks.corpus import NAMES, TFLITE
 from benchmarks.scoreboard import markdown
 from benchmarks.scoreboard.contest import Contest, Outcome
 from benchmarks.scoreboard.scores import max_error
@@ -24,7 +24,7 @@ def budgets(text: str) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scoreboard", description=__doc__)
     add = parser.add_argument
-    add("--models", type=models, default=",".join(NAMES), help="default: %(default)s")
+    add("--models", type=models, default=",".join(NAMES + TFLITE), help="default: %(default)s")
     add("--budgets", type=budgets, default="exact,0.02,0.05", help="default: %(default)s")
     add("--threads", type=int, default=machine.usable_threads(), help="use --retune after changing it")
     add("--time-limit", metavar="SECONDS", help="for each tune")

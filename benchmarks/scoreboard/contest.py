@@ -23,7 +23,7 @@ class Outcome:
 class Contest:
     def __init__(self, entry: Entry, threads: int) -> None:
         self.entry, self.threads = entry, threads
-        self.store, self.peers, self.outcome = Store(entry), available_peers(), Outcome(entry.name)
+        self.store, self.peers, self.outcome = Store(entry), available_peers(entry.is_tflite), Outcome(entry.name)
         for name, peer in self.peers.items():
             verdict = self.store.verdict(peer)
             if verdict.error is None:
@@ -57,7 +57,7 @@ class Contest:
             if error <= max(map(max_error, budgets)) or self.peers[name].float32
         }
         fresh = read_feeds(self.entry.fresh)
-        feeds = timing.feeds_to_time(fresh, runners["ort-f32"])[: timing.MAX_FEEDS]
+        feeds = timing.feeds_to_time(fresh, next(iter(runners.values())))[: timing.MAX_FEEDS]
         contenders = shortlist(self._peer_results(timing.screen(runners, feeds)), budgets)
         runners = {name: run for name, run in runners.items() if name in contenders}
         referring = [each for each in plan_runners if plans.refers_calls(plans.plan_path(self.entry, each))]

@@ -1,7 +1,7 @@
 """The scoreboard as Markdown."""
 
 from benchmarks import machine
-from benchmarks.corpus import HELD_OUT
+from benchmarks.corpus import HELD_OUT, TFLITE
 from benchmarks.scoreboard.contest import Outcome
 from benchmarks.scoreboard.scores import Result, Row, geometric_mean
 
@@ -23,9 +23,11 @@ def scores(rows: list[Row]) -> str:
 
 
 def means(rows: list[Row]) -> str:
-    """The lossy budgets together come first: they are the headline. Held-out models count apart."""
+    """The lossy budgets together come first: they are the headline. Other models count apart."""
     held_out = [row for row in rows if row.model in HELD_OUT]
-    lines = _means([row for row in rows if row not in held_out], "") + _means(held_out, ", held out")
+    tflite = [row for row in rows if row.model in TFLITE]
+    lines = _means([row for row in rows if row not in held_out + tflite], "")
+    lines += _means(tflite, ", TFLite") + _means(held_out, ", held out")
     return table(["Geometric mean at", *CLASSES.values(), "Worst score"], lines)
 
 
