@@ -148,7 +148,9 @@ def compare(
 
 def export(
     plan: PlanArgument,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="The .onnx file to write.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="MODEL", help="The .onnx or .tflite file to write.")
+    ],
     as_json: JsonFlag = False,
 ) -> None:
     """Write a one-stage plan as one standard model file."""

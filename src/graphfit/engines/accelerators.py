@@ -1,16 +1,33 @@
-"""What the system says about accelerators. Asking a runtime means importing it, which can take seconds."""
+"""What the system says about accelerators. Asking a runtime means importing it, which can take seconds.
+
+Each guess is False only where there surely is no such device.
+"""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
-# NVIDIA, AMD's compute driver, any GPU under WSL, other GPUs, and NPUs.
-_DEVICE_FILES = ("nvidiactl", "kfd", "dxg", "dri/renderD*", "accel/accel*")
+from graphfit.engines import cpu
 
 
-def may_be_present() -> bool:
-    """False only where there surely is none."""
-    return sys.platform != "linux" or any(any(Path("/dev").glob(name)) for name in _DEVICE_FILES)
+def _has_device_file(*patterns: str) -> bool:
+    return any(any(Path("/dev").glob(pattern)) for pattern in patterns)
+
+
+def may_have_cuda() -> bool:
+    """NVIDIA's driver, Jetson's, WSL's, or AMD's, for which torch speaks CUDA too."""
+    if sys.platform == "win32":
+        return shutil.which("nvidia-smi") is not None
+    return _has_device_file("nvidiactl", "nvmap", "dxg", "kfd")
+
+
+def may_have_mps() -> bool:
+    return sys.platform == "darwin" and cpu.architecture() == "aarch64"
+
+
+def may_have_intel() -> bool:
+    return sys.platform == "win32" or _has_device_file("dri/renderD*", "accel/accel*", "dxg")
 
 
 def nvidia_cards() -> list[str]:

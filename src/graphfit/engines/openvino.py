@@ -41,7 +41,6 @@ def device_name(device: str) -> str | None:
     return _core().get_property(device.upper(), "FULL_DEVICE_NAME") if device in accelerators() else None
 
 
-@functools.cache
 def precisions(device: str) -> tuple[str, ...]:
     if device == "cpu" and cpu.instruction_cap():
         return ("float32", "int8")  # The capabilities below ignore the cap.

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import logging
 import os
 import pkgutil
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import onnxruntime
 
 from graphfit.engines import accelerators
-from graphfit.errors import DeviceError, EngineError
+from graphfit.errors import DeviceError, EngineError, first_line
 
 CPU = "CPUExecutionProvider"
 _REMOTE = "AzureExecutionProvider"  # It would send the inputs to a server.
@@ -46,8 +47,8 @@ def _plugin_providers() -> list[str]:
                 if plugin.get_ep_name() not in onnxruntime.get_available_providers():
                     onnxruntime.register_execution_provider_library(module.name, plugin.get_library_path())
                 names.append(plugin.get_ep_name())
-            except Exception:  # One that lacks its driver, or is built for another version, offers no device.
-                continue
+            except Exception as error:  # It may lack its driver, or be built for another version.
+                logging.getLogger("graphfit").warning("Left out %s: %s", module.name, first_line(error))
     return names
 
 

@@ -29,6 +29,8 @@ def switches(settings: Settings) -> dict[str, bool]:
         "channels_last": not (is_cuda and settings.precision == "float32"),
         "fused_attention": True,
         "fused_convolution": is_cuda and settings.options.get("compile") != "on",
+        # Torch's threads spin for a while afterwards, which can stall the threads of a stage on the CPU.
+        "parallel_copies": not settings.shares_cores,
         "compile": False,
     }
     for name, value in settings.options.items():
@@ -101,7 +103,8 @@ class Stage:
                 if len(self._functions) < _MAX_REPLAYS:
                     self._functions[key] = function
             from_host = [isinstance(x, np.ndarray) for x in self._data(values)]
-            return Replay(recorder, function, inputs, from_host, resident, self._settings.threads)
+            threads = self._settings.threads if self._is_on["parallel_copies"] else 1
+            return Replay(recorder, function, inputs, from_host, resident, threads)
 
     def caller(self, borrowed: Set[str] = frozenset()) -> Call:
         return self.device_caller(frozenset())
