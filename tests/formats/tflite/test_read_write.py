@@ -130,12 +130,16 @@ def test_sparse_and_float16_weights_stay_so_unless_a_rule_changes_them():
     assert_same_outputs(scaled, optimized(scaled))
 
 
-def test_variables_keep_their_states_apart():
+def recurrent():
     net = Net()
     x, arrays = net.input(1, 3), [weights(3, 3), weights(3, 3, seed=1), weights(3)]
     for _ in range(2):
         x = net.same("RNN", x, *arrays, net.tensor((1, 3), isVariable=True), options=tfl.RNNOptionsT(4))
-    assert_lossless(net.file(x), calls=3)
+    return net.file(x)
+
+
+def test_variables_keep_their_states_apart():
+    assert_lossless(recurrent(), calls=3)
 
 
 def counter():

@@ -33,7 +33,8 @@ _OPTIONS = {
     "STRIDED_SLICE": "StridedSliceOptions",
 }
 # A runtime or delegate refuses an op by its version if it is too old for the op's types or options.
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "QUANTIZE": 2, "RESHAPE": 1}
+_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}
+_ONE_VERSION = ("ELU", "EXPAND_DIMS", "HARD_SWISH", "NEG", "PRELU", "RELU_0_TO_1", "RELU_N1_TO_1", "RESHAPE")
 
 
 def constant(elements: Any, dtype: Any = np.int32) -> ir.Value:
@@ -42,7 +43,8 @@ def constant(elements: Any, dtype: Any = np.int32) -> ir.Value:
 
 
 def _version(op: str, inputs: Inputs, options: Mapping[str, Any]) -> int:
-    version = _INT8_VERSIONS.get(op, 2) if any(v and v.dtype == ir.DataType.INT8 for v in inputs) else 1
+    is_int8 = any(value and value.dtype == ir.DataType.INT8 for value in inputs)
+    version = _INT8_VERSIONS.get(op, 2) if is_int8 and op not in _ONE_VERSION else 1
     if op == "FULLY_CONNECTED":
         return max(version, 5 * bool(options.get("keep_num_dims")), 6 * (len(inputs) < 3))
     is_dilated = max(options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)) > 1
@@ -299,9 +301,8 @@ def build(kind: str, inputs: Inputs, given: Mapping[str, Any], outputs: int = 1)
         raise Inexpressible(f"TFLite has no {kind} that could stand here")
     scales = [quantization.scale for quantization in map(quantization_of, inputs) if quantization]
     is_scale_free = kind in vocabulary.SCALE_FREE and all(len(scale) == 1 for scale in scales)
-    if (
-        scales and not is_scale_free and kind != "Conv"
-    ):  # Whoever builds a Conv knows its weights, and its scale.
+    # Whoever builds a Conv knows its weights, and its scale.
+    if scales and not is_scale_free and kind != "Conv":
         raise Inexpressible(f"a quantized {kind} would need a scale for its result")
     counted = {"outputs": outputs} if kind == "Split" else {}
     return _BUILDERS[kind](kind, *inputs, **counted, **_values(given))

@@ -27,6 +27,7 @@ class TfliteDialect(Dialect):
     opset = 20
     channel_axis = -1
     softmax_has_axis = False
+    has_scaled_tensors = True
     can_quantize = True
 
     kind = staticmethod(vocabulary.kind)
@@ -80,7 +81,7 @@ class TfliteDialect(Dialect):
 
         return infer_given
 
-    def written_ops(self, model: ir.Model) -> list[ir.Node]:
+    def written_ops(self, model: ir.Model) -> list[list[ir.Node]]:
         return write.written_ops(model, self._inference(model))
 
     def serialize(self, model: ir.Model) -> bytes:

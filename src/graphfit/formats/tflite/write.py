@@ -82,7 +82,7 @@ class _File:
         envelope: records.Envelope | None = own and own.envelope
         is_whole = envelope is not None and envelope.interface == records.interface_of(model.graph)
         self._graphs = self._numbered([model.graph, *(envelope.uncalled if envelope and is_whole else ())])
-        written = [_Subgraph(self, graph) for graph in self._graphs.values()]
+        self.subgraphs = written = [_Subgraph(self, graph) for graph in self._graphs.values()]
         self.root.subgraphs = [each.stated for each in written]
         self.appended = envelope.appended if envelope and is_whole else None
         metadata: list[tuple[bytes | None, np.ndarray | None]] = []
@@ -289,6 +289,6 @@ def serialize(model: ir.Model, infer: Inference) -> bytes:
     return whole.getvalue()
 
 
-def written_ops(model: ir.Model, infer: Inference) -> list[ir.Node]:
-    """The node behind each op of the file's first subgraph, with stand-ins for those that expand weights."""
-    return _Subgraph(_File(model, infer), model.graph).nodes
+def written_ops(model: ir.Model, infer: Inference) -> list[list[ir.Node]]:
+    """The node behind each op of each subgraph of the file, with stand-ins for those that expand weights."""
+    return [each.nodes for each in _File(model, infer).subgraphs]
