@@ -8,7 +8,7 @@ from graphfit.placement.alternatives import Alternative, Placement
 from graphfit.placement.solve import paid_tolls
 from graphfit.placement.stages import group
 from graphfit.placing.choices import FUSED
-from graphfit.placing.placer import Search
+from graphfit.placing.search import Search
 from graphfit.targets.described import DescribedTarget
 
 TAC_REWRITES = {

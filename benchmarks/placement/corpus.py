@@ -13,7 +13,7 @@ from benchmarks.placement.legality import illegal_ops
 from graphfit.engines.ort import reference_session
 from graphfit.measure.error import sample_errors
 from graphfit.placement.solve import evaluate
-from graphfit.placing.placer import Options, Search
+from graphfit.placing.search import Options, Search
 from graphfit.placing.study import Original
 
 TARGET_LISTS = ("GPU,CPU", "NNAPI,CPU", "GPU,NNAPI,CPU", "ethos-u55")

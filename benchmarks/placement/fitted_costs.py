@@ -29,9 +29,8 @@ def report(timings: dict[str, list[Timed]]) -> None:
     for half in (NAMES[::2], NAMES[1::2]):
         found = errors(timings, half)
         spelled = ", ".join(f"{name} {error:+.0%}" for name, error in found.items())
-        print(
-            f"Fitted on {', '.join(half)}: {spelled}; median {statistics.median(map(abs, found.values())):.1%}"
-        )
+        median = statistics.median(map(abs, found.values()))
+        print(f"Fitted on {', '.join(half)}: {spelled}; median {median:.1%}")
     halves = itertools.combinations(NAMES, len(NAMES) // 2)
     medians = sorted(statistics.median(map(abs, errors(timings, half).values())) for half in halves)
     print(

@@ -74,9 +74,8 @@ def main() -> None:
         summary = graphfit.place(path, four_targets(options.memory_mib)).summary
         seconds = time.perf_counter() - start
     ops = {name: sum(s.ops for s in summary.stages if s.target == name) for name in summary.cost_sources}
-    print(
-        f"{options.nodes} nodes: {seconds:.1f} s, gap {summary.gap:.3%}, {len(summary.stages)} stages, ops {ops}"
-    )
+    print(f"{options.nodes} nodes: {seconds:.1f} s, gap {summary.gap:.3%}, {len(summary.stages)} stages")
+    print(f"Ops by target: {ops}")
 
 
 if __name__ == "__main__":

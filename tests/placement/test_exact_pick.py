@@ -23,7 +23,7 @@ ON = {name: Alternative(name, "float32") for name in ("cpu", "gpu", "npu")}
 
 
 class Case:
-    """A random graph with fan-out and diamonds. The host, at the end, gives its inputs and takes its outputs."""
+    """A random graph with fan-out and diamonds. The host comes last, and holds its inputs and outputs."""
 
     def __init__(self, seed):
         rng = np.random.default_rng(seed)

@@ -7,7 +7,8 @@ from tests.models import convnet, model_of, weights
 from tests.placing.devices import device
 
 MODEL = model_of(
-    "g (float[2,8] x) => (float[2,4] y) { [one] a = MatMul(x, w)  [two] b = Tanh(a)  [three] y = MatMul(b, v) }",
+    "g (float[2,8] x) => (float[2,4] y) "
+    "{ [one] a = MatMul(x, w)  [two] b = Tanh(a)  [three] y = MatMul(b, v) }",
     w=weights(8, 16),
     v=weights(16, 4),
 )

@@ -9,7 +9,7 @@ from benchmarks.placement import baselines
 from graphfit import InputError
 from graphfit.engines.ort import reference_session
 from graphfit.placement.solve import evaluate
-from graphfit.placing.placer import Options, Search
+from graphfit.placing.search import Options, Search
 from graphfit.placing.study import Original
 from graphfit.rewrite import rule
 from graphfit.targets.described import DescribedTarget
@@ -68,7 +68,7 @@ def test_a_cut_is_explained_whatever_the_order_of_the_targets(targets):
 
 
 def test_without_time_to_solve_again_a_saving_is_a_lower_bound(monkeypatch):
-    monkeypatch.setattr("graphfit.placing.placer._EXPLAINING_SECONDS", 0)
+    monkeypatch.setattr("graphfit.placing.search._EXPLAINING_SECONDS", 0)
     [obstacle] = placed(CHAIN, ENDS, CPU).summary.obstacles
     assert (obstacle.saving, obstacle.is_lower_bound) == (111, True)
 
@@ -124,7 +124,8 @@ def test_an_activation_is_free_only_behind_the_op_that_fuses_it():
 
 def test_control_flow_stays_whole():
     model = model_of("""g (bool c, float[4] x) => (float[4] y) { a = Tanh(x)
-        y = If(c) <then_branch = t () => (float[4] u) { u = Sin(a) }, else_branch = e () => (float[4] v) { v = Cos(a) }> }""")
+        y = If(c) <then_branch = t () => (float[4] u) { u = Sin(a) },
+                   else_branch = e () => (float[4] v) { v = Cos(a) }> }""")
     plan = placed(model, device("npu", "If = true; Tanh = true; Sin = true", "op = 1"), CPU)
     assert layout(plan) == ["npu: Tanh", "cpu: If"]
     assert plan.summary.boundaries[0].reason == "inside If, Cos is not supported"

@@ -74,7 +74,7 @@ def place(
     seed: Annotated[int, typer.Option(help="Decides which samples calibrate, search and confirm.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Place a model across described targets at the least estimated cost. Without a budget, it stays exact."""
+    """Place a model across described targets at the least estimated cost. It is exact without a budget."""
     from graphfit.plan.folder import require_plan_destination
 
     require_plan_destination(output)

@@ -91,7 +91,7 @@ class Costs(msgspec.Struct):
     sites: list[SiteOption]
     links: list[Link]
     tolls: list[Toll] = []
-    # For each piece that does work, those that it reads. With these, the solver groups the pieces into stages.
+    # For each piece that does work, those that it reads. With these, the solver groups pieces into stages.
     reads: list[tuple[int, ...]] = []
     launches: dict[str, float] = {}  # By target: what each of its stages costs.
     memory: dict[str, float] = {}  # By target: the most that the sizes of its pieces may add up to.

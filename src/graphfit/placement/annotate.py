@@ -7,16 +7,13 @@ import onnx_ir as ir
 from graphfit.formats import kind_of
 from graphfit.graph.sizes import is_host_arithmetic
 from graphfit.targets.contract import EngineTarget, Target
-from graphfit.targets.described.op import PRODUCTS, UNKNOWN_SIZE, Tensor, count_multiply_adds
+from graphfit.targets.described.op import PRODUCTS, Tensor, count_multiply_adds, typical_sizes
 
 _MULTIPLY_ADDS_PER_ELEMENT = 16  # What moving one element through memory is worth.
 
 
 def _sized(value: ir.Value | None) -> Tensor:
-    shape = None if value is None else value.shape
-    return Tensor(
-        "", None if shape is None else tuple(s if isinstance(s, int) else UNKNOWN_SIZE for s in shape)
-    )
+    return Tensor("", None if value is None or value.shape is None else typical_sizes(value.shape))
 
 
 def elements(value: ir.Value | None) -> int:

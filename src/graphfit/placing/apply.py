@@ -20,7 +20,7 @@ class Placed(NamedTuple):
 
 def _lower(rw: Lowerer, owner: dict[ir.Node, int], recipes: dict[ir.Node, Recipe]) -> None:
     while wanted := {node: recipe.rewrite.rule for node, recipe in recipes.items() if recipe.rewrite}:
-        made, parts = rw.lower(wanted), {}
+        made, parts = rw.lower(wanted), dict[ir.Node, Recipe]()
         for node, rule in wanted.items():
             if node not in made or len(ops := working(rw, made[node])) != len(recipes[node].parts):
                 raise InputError(

@@ -90,7 +90,9 @@ class Budget:
             else:
                 verdict = self._verdict(build(solution), self._parts.search)
                 load = verdict.load if verdict else math.inf
-                _log.info("Tried a placement with an error of %s", spell_error(verdict and verdict.error))
+                _log.info(
+                    "Tried a placement with an error of %s", spell_error(verdict.error if verdict else None)
+                )
                 if load <= 1:
                     passed.append(solution)
                     enough = allowance

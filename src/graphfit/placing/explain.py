@@ -126,6 +126,8 @@ class Explainer:
         for stage, (index, target_name, reason) in enumerate(causes, 2):
             unit, obstacle = self._units[index], obstacles.get((target_name, reason))
             boundaries.append(
-                Boundary(stage, unit.name, unit.op.kind, target_name, reason, obstacle and obstacle.saving)
+                Boundary(
+                    stage, unit.name, unit.op.kind, target_name, reason, obstacle.saving if obstacle else None
+                )
             )
         return boundaries, sorted(obstacles.values(), key=lambda each: (-each.saving, -each.ops))

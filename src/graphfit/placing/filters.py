@@ -75,7 +75,7 @@ class Restriction(NamedTuple):
 
 
 def labels_of(model: ir.Model) -> dict[str, dict[str, set[str]]]:
-    """By selector and label, the names of the nodes that it stands for. Taken before the model is rewritten."""
+    """By selector and label, the names of the nodes that it stands for, before any rewrite."""
     labels: dict[str, dict[str, set[str]]] = {key: {} for key in _SELECTORS}
     dialect = dialect_of(model)
     for top in (node for graph in walk.root_graphs(model) for node in graph):
@@ -83,7 +83,7 @@ def labels_of(model: ir.Model) -> dict[str, dict[str, set[str]]]:
         # Control flow stays whole, so what is inside a node stands for that node.
         for node in (top, *(inner for graph in graphs for inner in walk.nested_nodes(graph))):
             is_call = node.op_identifier() in model.functions
-            found = {
+            found: dict[str, list[str | None]] = {
                 "node": [node.name, *(value.name for value in node.outputs)],
                 "op": [node.op_type, dialect.kind(node)],
                 "function": [node.op_type * is_call, *(graph.name for graph in walk.subgraphs(node))],

@@ -81,7 +81,7 @@ def _extent(array: np.ndarray) -> tuple[float, float, float]:
 
 
 def rounding_noise(rw: Rewriter, unit: Unit, reaches: Mapping[str, Reach]) -> float:
-    """An estimate of the squared error that `unit` adds in eight bits. Neighbours share a tensor's rounding."""
+    """An estimate of the squared error that `unit` adds in eight bits. Neighbours share a rounding."""
     values = _float_data(rw, (*unit.node.inputs, *unit.node.outputs))
     return sum(reaches[str(value.name)].noise for value in values) / 2 + _WEIGHT_NOISE * (
         unit.op.kind in PRODUCTS
@@ -153,8 +153,7 @@ class Converter:
                 array = rw.constant(value) if rw.dtype(value) == _FLOAT else None
                 with rw.before(node):
                     if value is not None and value.name in reaches:
-                        if (key := (value, form)) not in rounded:
-                            key = (value, unit)
+                        key = value, form if (value, form) in rounded else unit
                         if key not in rounded:
                             rounded[key] = self._rounding(value, reaches, unit)
                         operand = rw.op(DEQUANTIZE, *rounded[key])

@@ -19,7 +19,7 @@ from graphfit.targets.described import DescribedTarget, Op
 from graphfit.targets.described.files import require_among
 from graphfit.targets.described.op import EIGHT_BITS, PRODUCTS, Describer
 
-# No rewrite depends on the values of these ops' float constants, so ops that differ only in those share a trial.
+# No rewrite depends on the values of these ops' weights, so ops that differ only in those share a trial.
 _BLIND_TO_WEIGHTS = {*PRODUCTS, "Add", "BatchNormalization", "Concat", "Gather", "LayerNormalization", "Sub"}
 
 
@@ -119,11 +119,11 @@ class Subject:
                 is_weight = (
                     tensor is not None and is_blind and (tensor.dtype.is_floating_point() or tensor.size > 64)
                 )
-                found += [rw.shape(value), tensor and not is_weight and hash(tensor.tobytes())]
+                found += [rw.shape(value), None if tensor is None or is_weight else hash(tensor.tobytes())]
         return tuple(found)
 
     def rewritten(self, rewrite: DeviceRewrite) -> list["Subject"] | str:
-        """The ops that `rewrite` makes of it, or why it declines. That is empty if this is not its pattern."""
+        """The ops that `rewrite` makes of it, or why it declines. That is empty for another pattern."""
         nodes, dialect = self._surroundings(self.node), self._rw.dialect
         if self.op.rescales and (rounding := wrappers.sole_reader(self.node.outputs[0], dialect, QUANTIZE)):
             nodes += self._surroundings(rounding)

@@ -2,13 +2,10 @@
 
 import dataclasses
 import logging
-import math
 import os
 import shutil
 import tempfile
 import weakref
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,68 +14,28 @@ import msgspec
 import onnx_ir as ir
 
 from graphfit.engines import cpu, ort
-from graphfit.errors import EngineError, InputError
+from graphfit.errors import EngineError
 from graphfit.formats import ModelSource, dialect_of, write_model
 from graphfit.formats.digest import digest
-from graphfit.formats.samples import SampleSource
 from graphfit.graph import walk
 from graphfit.graph.pieces import extract
 from graphfit.graph.ports import ports
-from graphfit.measure import error
-from graphfit.measure.budget import MaxError, Verdict
-from graphfit.measure.clock import Clock
 from graphfit.pipeline import run_phase
-from graphfit.pipeline.toggles import PassNames
 from graphfit.pipeline.verify import Verifier
-from graphfit.placement.alternatives import Costs
-from graphfit.placement.solve import Solution, evaluate, solve
+from graphfit.placement.solve import Solution
 from graphfit.placing import export
-from graphfit.placing.apply import Placed, apply
-from graphfit.placing.budget import Budget, Calibration, judge_for
-from graphfit.placing.choices import FUSED, Menu, Targets
-from graphfit.placing.explain import Explainer
-from graphfit.placing.filters import FilterSource, labels_of, read_filters, restrictions
-from graphfit.placing.pricing import Pricing
-from graphfit.placing.study import Original, Study
+from graphfit.placing.apply import Placed
+from graphfit.placing.budget import Budget, judge_for
+from graphfit.placing.search import Options, Search
+from graphfit.placing.study import Original
 from graphfit.plan.folder import REPORT, Plan, describe_file
 from graphfit.plan.machine import engines_of, this_machine
 from graphfit.plan.schema import FORMAT_VERSION, Manifest, Route, Stage, Variant
 from graphfit.report import placed as report
 from graphfit.targets.phases import Phase
-from graphfit.targets.registry import TargetNames, default_registry
+from graphfit.targets.registry import TargetNames
 
 _log = logging.getLogger("graphfit")
-_MANY_UNITS = 2000  # With more, the last thousandth of the gap is not worth its time.
-_EXPLAINING_SECONDS = 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The keyword arguments of `place`."""
-
-    targets: TargetNames
-    filters: FilterSource = ()
-    samples: SampleSource | None = None
-    max_error: MaxError | None = None
-    metric: str | error.Distance = error.DEFAULT_METRIC
-    shapes: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
-    max_stages: int | None = None
-    time_limit: float = 30  # For each solve.
-    disable: PassNames = ()
-    verify: bool = True
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name, least in (("max_stages", 1), ("seed", 0)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and value >= least):
-                raise InputError(
-                    f"--{name.replace('_', '-')} must be a whole number from {least} up, not {value!r}."
-                )
-        if not (isinstance(self.time_limit, int | float) and 0 < self.time_limit < math.inf):
-            raise InputError(f"--time-limit must be a positive number, not {self.time_limit!r}.")
-        if self.max_error is None and self.metric != error.DEFAULT_METRIC:
-            raise InputError("--metric says how to read a budget. Give one with --max-error.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -99,123 +56,15 @@ class PlacedPlan(Plan):
         return f"<Plan for {report.headline(self.summary)}>"
 
 
-class Search:
-    """If `careful`, the passes are verified one by one, and no device rewrite may change float rounding."""
-
-    def __init__(
-        self, original: Original, options: Options, budget: Budget | None, careful: bool = False
-    ) -> None:
-        self._options, self._budget = options, budget
-        dialect, filters = dialect_of(original.model), read_filters(options.filters)
-        self.targets = targets = Targets(default_registry().listed(options.targets, dialect.name))
-        model = original.optimized(targets.competing, options.disable, careful)
-        if budget and not dialect.can_quantize:
-            model = dialect_of(model).modernized(model)
-        self.study = study = Study(model, original.typical)
-        allowed = restrictions(
-            filters, labels_of(original.model) if filters else {}, study.units, targets.all
-        )
-        self._calibration = budget.calibrate(study, targets) if budget else Calibration({}, {})
-        self.menu = Menu(study, targets, allowed, self._calibration.noise if budget else None, careful)
-        self.pricing = Pricing(self.menu)
-        self.costs = self.pricing.costs()
-        self.on_cpu = self.pricing.first_fit([t.name for t in targets.all if t.device == "cpu"])
-        self._solve_seconds = 0.0
-
-    def solve(self, costs: Costs, allowance: float = 0, seconds: float | None = None) -> Solution | None:
-        options, watch = self._options, Clock()
-        solution = solve(
-            costs,
-            allowance if self._budget else math.inf,
-            seconds=seconds or options.time_limit,
-            max_stages=options.max_stages or math.inf,
-            tolerance=1e-3 if len(self.study.units) > _MANY_UNITS else 1e-7,
-            start=self.on_cpu,
-        )
-        self._solve_seconds = watch.elapsed
-        return solution
-
-    def run(self) -> tuple[Solution, Verdict | None]:
-        """The verdict is there if the placement changes results."""
-        if self._budget:
-            spent = self._budget.spend(
-                lambda allowed: self.solve(self.costs, allowed), lambda s: self.apply(s).model
-            )
-            if spent:
-                return spent
-        if (solution := self.solve(self.costs)) is None:
-            raise InputError(
-                "No placement was found that keeps the filters, --max-stages, the error budget and the "
-                "targets' memory. Loosen one of them, or raise --time-limit."
-            )
-        return solution, None
-
-    def apply(self, solution: Solution) -> Placed:
-        return apply(self.menu, solution, self._calibration.reaches)
-
-    def assignments(self, solution: Solution, placed: Placed) -> list[export.Assignment]:
-        used = {each.target for each in solution.placement.pieces}
-        names = [t.name for t in self.targets.all if t in self.targets.competing or t.name in used]
-        of_unit = {}
-        for stage, units in enumerate(solution.stages.pieces, 1):
-            for index in units:
-                taken, choices = solution.placement.pieces[index], self.menu.choices[index]
-                costs: dict[str, float | None] = dict.fromkeys(names)
-                for each in sorted(
-                    choices, key=lambda each: (each == taken, -choices[each].cost.squared_error)
-                ):
-                    costs |= {each.target: choices[each].cost.seconds} if each.target in costs else {}
-                of_unit[index] = export.Assignment(taken.target, taken.precision, stage, costs)
-        return [of_unit[placed.owner[node]] for node in placed.model.graph]
-
-    def summary(
-        self, original: Original, solution: Solution, check: str, verdict: Verdict | None
-    ) -> report.Summary:
-        units, taken, allowance = self.study.units, solution.placement.pieces, solution.cost.squared_error
-        parts = [
-            report.Part(
-                taken[stage[0]].target,
-                sorted({taken[index].precision for index in stage}),
-                units[stage[0]].name,
-                units[stage[-1]].name,
-                len(stage),
-                sum(self.menu.choices[index][taken[index]].cost.seconds for index in stage),
-            )
-            for stage in solution.stages.pieces
-        ]
-        clock = Clock(min(_EXPLAINING_SECONDS, self._options.time_limit))
-        boundaries, obstacles = Explainer(self.pricing, solution).explain(
-            lambda costs: self.solve(costs, allowance, clock.limit), 3 * self._solve_seconds, clock
-        )
-        compute, launch = sum(part.cost for part in parts), solution.stages.launch
-        on_cpu = evaluate(self.costs, self.on_cpu).cost.seconds
-        is_on_cpu = all(self.targets.by_name[each.target].device == "cpu" for each in self.on_cpu.pieces)
-        return report.Summary(
-            model=original.name,
-            unit=self.targets.unit,
-            cost_sources={target.name: target.description.cost.source for target in self.targets.competing},
-            cost=solution.cost.seconds,
-            compute=compute,
-            transfer_and_conversion=max(0, solution.cost.seconds - compute - launch),
-            launch=launch,
-            bound=solution.bound,
-            gap=solution.gap,
-            cost_on_cpu=on_cpu if is_on_cpu and on_cpu < math.inf else None,
-            stages=parts,
-            boundaries=boundaries,
-            obstacles=obstacles,
-            rewrites=dict(Counter(name for each in taken for name in each.rewrites if name != FUSED)),
-            check=check,
-            verdict=verdict,
-            notes=original.notes,
-        )
-
-
 def _fault_or_check(original: Original, placed: Placed, options: Options) -> tuple[str | None, str]:
     """What is wrong with the results of an exact placement, and else how they were checked."""
     if not options.verify:
         return None, "The results were not checked."
-    samples = original.samples and original.traffic and original.samples.take(list(original.traffic.shapes))
+    samples = (
+        original.samples.take(list(original.traffic.shapes))
+        if original.samples and original.traffic
+        else None
+    )
     try:
         verifier = Verifier(original.model, samples, options.seed)
     except EngineError as failure:
@@ -226,7 +75,7 @@ def _fault_or_check(original: Original, placed: Placed, options: Options) -> tup
 
 
 def _write_stages(search: Search, placed: Placed, solution: Solution, folder: Path) -> Route:
-    dialect, threads, stages = dialect_of(placed.model), cpu.usable_threads(), []
+    dialect, threads, stages = dialect_of(placed.model), cpu.usable_threads(), list[Stage]()
     names = [solution.placement.pieces[units[0]].target for units in solution.stages.pieces]
     # A model without ops still needs a stage, to hand its inputs back.
     for name, nodes in zip(names or [search.targets.host.name], placed.stages or [[]], strict=True):
@@ -282,7 +131,7 @@ def _place(source: ModelSource, options: Options, folder: Path) -> PlacedPlan:
 
 
 def place(model: ModelSource, targets: TargetNames, **options: Any) -> PlacedPlan:
-    """The cheapest placement of `model` on described targets, by their estimates. `Options` lists the keywords.
+    """The placement of `model` on described targets of least estimated cost. `Options` lists the keywords.
 
     Without `max_error` the plan is exact.
     """

@@ -97,7 +97,7 @@ class Pricing:
         )
 
     def first_fit(self, order: Collection[str]) -> Placement:
-        """Each unit on the first of these targets that has an exact choice for it, or else on any that has."""
+        """Each unit on the first of these targets that has an exact choice for it, or else on another."""
         rank = {name: place for place, name in enumerate(order)}
 
         def first(choices: Choices) -> Alternative:

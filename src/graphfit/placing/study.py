@@ -1,5 +1,6 @@
 """A model made ready for estimates: rewritten exactly, with typical sizes, and as units."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,8 +40,12 @@ class Original:
         fixed = {**dialect_of(model).default_shapes(model), **shapes}
         self.model = with_input_shapes(model, fixed) if fixed else model
         self.samples = None if samples is None else read_samples(samples, ports(model.graph.inputs))
-        self.traffic = self.samples and Traffic(self.samples, ports(model.graph.inputs), shapes)
-        self.notes: list[str] = []
+        self.traffic = Traffic(self.samples, ports(model.graph.inputs), fixed) if self.samples else None
+        self.notes = [
+            f"The plan takes {name} only as {spell_shape(sizes)}, the model's default. --shape gives another."
+            for name, sizes in fixed.items()
+            if name not in shapes
+        ]
         self.typical: dict[str, tuple[int, ...]] = {}
         if self.traffic:
             self.typical = self.traffic.shapes[self.traffic.spread(list(self.traffic.shapes), 1)[0]]
@@ -87,6 +92,6 @@ class Study:
             for sink in flow.sinks if flow.source != host else ():
                 found[sink][flow.source] = None
         stateful = [index for index, unit in enumerate(self.units) if self.rw.dialect.has_effects(unit.node)]
-        for earlier, later in zip(stateful, stateful[1:], strict=False):
+        for earlier, later in itertools.pairwise(stateful):
             found[later][earlier] = None
         return [tuple(sources) for sources in found[:host]]

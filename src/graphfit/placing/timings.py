@@ -24,7 +24,7 @@ from graphfit.targets.contract import EngineTarget
 from graphfit.targets.described.files import check_op_names, read_text, suggestion
 from graphfit.targets.described.op import Op, Tensor
 
-# Engines fuse ops, so single ones say little. Runs of several lengths tell the ops apart and keep the fusions.
+# Engines fuse ops, so single ones say little. Runs of several lengths tell ops apart and keep fusions.
 _RUNS = (1, 5, 23)
 _SECONDS_PER_RUN = 0.02
 _MICROSECONDS = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "seconds": 1e6}

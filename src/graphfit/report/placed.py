@@ -76,8 +76,8 @@ def _with_unit(cost: float, unit: str) -> str:
 
 
 def headline(summary: Summary) -> str:
-    count = len(summary.stages)
-    text = f"{summary.model}: an estimated {_with_unit(summary.cost, summary.unit)} in {count} stage{'s' * (count != 1)}"
+    count, cost = len(summary.stages), _with_unit(summary.cost, summary.unit)
+    text = f"{summary.model}: an estimated {cost} in {count} stage{'s' * (count != 1)}"
     if summary.cost_on_cpu is not None and summary.cost:
         on_cpu = spell_cost(summary.cost_on_cpu, summary.unit)
         text += f", against {on_cpu} on the CPU alone ({summary.cost_on_cpu / summary.cost:.2f}x)"
@@ -101,7 +101,7 @@ def findings(summary: Summary) -> list[str]:
         lines.append(f"{error}, in simulation. The budget is {verdict.limit:g}.")
     lines += [summary.check] * bool(summary.check)
     lines.append(
-        f"Nothing was timed. The costs come from the descriptions ({sources}), and the plan is simulated on the CPU."
+        f"Nothing was timed. The costs are described ({sources}), and the plan is simulated on the CPU."
     )
     return lines + summary.notes
 

@@ -53,7 +53,7 @@ class Registry:
         if text.lower() not in self._complete():
             known = ", ".join(target.name for target in self.all())
             raise InputError(
-                f"There is no target named {text!r}. Known targets: {known}. A .toml file can describe another."
+                f"There is no target named {text!r}. Known targets: {known}. Or give a .toml file."
             )
         return self._targets[text.lower()]
 

@@ -19,6 +19,11 @@ def _spatial_axes(rw: Rewriter, rank: int) -> list[int]:
     return [axis for axis in range(1, rank) if axis != rw.dialect.channel_axis % rank]
 
 
+def _sizes(rw: Rewriter, value: ir.Value | None) -> list[int]:
+    """Of a value whose sizes are all fixed."""
+    return [size for size in rw.shape(value) or () if isinstance(size, int)]
+
+
 def _laid_out(rw: Rewriter, first: int, channels: int, *spatial: int) -> tuple[int, ...]:
     return (first, channels, *spatial) if rw.dialect.channel_axis == 1 else (first, *spatial, channels)
 
@@ -66,8 +71,8 @@ def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
         return None
     if not are_static(rw, x, weights, y):
         return NOT_FIXED
-    matrix, transposed = rw.fact(weights).shape, not rw.attribute(node, "transB", 0)
-    width, depth = map(int, matrix[::-1] if transposed else matrix)  # type: ignore[index, arg-type]
+    transposed = not rw.attribute(node, "transB", 0)
+    width, depth = _sizes(rw, weights)[:: -1 if transposed else 1]
     is_scaled = rw.attribute(node, "alpha", 1) != 1 or rw.attribute(node, "beta", 1) != 1
     if is_scaled or rw.attribute(node, "transA", 0) or (bias and rw.shape(bias) != (width,)):
         return Declined("it does more than a product with one bias for each output")
@@ -75,8 +80,7 @@ def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
         return Declined("integer weights need an integer input and a bias")
     if (filters := _as_filters(rw, weights, _laid_out(rw, width, depth, 1, 1), transposed)) is None:
         return Declined("the weights are not constant, with at most one scale for each output")
-    rows = math.prod(rw.shape(y) or ()) // width
-    assert isinstance(rows, int)
+    rows = math.prod(_sizes(rw, y)) // width
     image = reshaped(rw, x, (1, 1, rows, depth) if rows > 1 else _laid_out(rw, 1, depth, 1, 1))
     if is_channels_first and rows > 1:
         image = rw.op("Transpose", image, perm=[0, 3, 1, 2])
@@ -127,7 +131,7 @@ def conv_in_2d(node: ir.Node, rw: Rewriter) -> Replacement:
 
 
 def _with_height(rw: Rewriter, weights: ir.Value | None) -> tuple[int, ...]:
-    *channels, length = (size for size in rw.shape(weights) or () if isinstance(size, int))
+    *channels, length = _sizes(rw, weights)
     return *channels, 1, length
 
 

@@ -1,6 +1,7 @@
 """What a described target knows of a node, in the same terms for every model format."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -33,6 +34,10 @@ _GATHERING = kinds.REDUCTIONS | {"ArgMax", "ArgMin", "GlobalAveragePool", "Globa
 def width(precision: str) -> float:
     """The bytes that one element takes."""
     return _WIDTHS.get(precision, 4)
+
+
+def typical_sizes(shape: Iterable[object]) -> tuple[int, ...]:
+    return tuple([size if isinstance(size, int) else UNKNOWN_SIZE for size in shape])
 
 
 class Tensor(NamedTuple):
@@ -130,7 +135,7 @@ class Describer:
             constant = wrappers.is_constant(value, self.dialect)
             holder = wrappers.dequantizer(value, self.dialect) if constant else None
             dtype = self.facts[holder.inputs[0]].dtype if holder and holder.inputs[0] else fact.dtype
-            sizes = shape and tuple([size if isinstance(size, int) else UNKNOWN_SIZE for size in shape])
+            sizes = None if shape is None else typical_sizes(shape)
             name = _TYPE_NAMES[dtype or ir.DataType.UNDEFINED]
             known = self._tensors[value] = Tensor(name, sizes, constant, dims.is_static(fact.shape))
         return known
@@ -139,7 +144,7 @@ class Describer:
         dialect = self.dialect
         native = node.op_type if node.domain in ("", "tfl") else f"{node.domain}::{node.op_type}"
         kind = dialect.kind(node) or native
-        inputs = tuple([value and self.tensor(value) for value in node.inputs])
+        inputs = tuple([None if value is None else self.tensor(value) for value in node.inputs])
         outputs = tuple([self.tensor(value) for value in node.outputs if value.name])
         if kind in _INTEGER_FORMS:
             kind, at = _INTEGER_FORMS[kind]
