@@ -34,7 +34,7 @@ def test_rates_are_recovered_from_a_table_of_counts(tmp_path):
     ("text", "encoding"),
     [
         ("node,us\none,1500\nthree,750\n", "utf-8"),
-        ("Node;Time (ms)\r\none;1,500\r\n\r\nthree; 0,75", "utf-16"),
+        ("Node;Time (ms)\r\none;1,500\r\n\r\nthree; 0,75", "utf-8-sig"),
     ],
 )
 def test_times_of_nodes_keep_the_limits_of_the_base(tmp_path, text, encoding):

@@ -30,11 +30,13 @@ def _print_tables(tables: list[Table], most: int | None = None) -> None:
     out.print()
 
 
-def _require_model_destination(path: Path, model: Path, plan: Path) -> None:
+def _require_model_destination(path: Path, model: Path, plan: Path | None) -> None:
     from graphfit.files import require_writable
 
     require_writable(path)
-    if path.resolve() == model.resolve() or plan.resolve() in (path.resolve(), *path.resolve().parents):
+    if path.resolve() == model.resolve() or (
+        plan and plan.resolve() in (path.resolve(), *path.resolve().parents)
+    ):
         raise InputError(f"{path} is the model itself, or lies in the plan. Choose another path.")
     if path.suffix.lower() != model.suffix.lower() or path.is_dir():
         raise InputError(f"{path} is no name for a {model.suffix} file. Choose one that ends in that.")
@@ -48,7 +50,9 @@ def place(
             "--targets", "--device-specs", metavar="T,...", help="Described targets, or .toml files."
         ),
     ],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="PLAN", help="The folder to write.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="PLAN", help="The folder to write, or a .tflite file.")
+    ],
     filters: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of filters.")] = None,
     pin: Annotated[
         list[str] | None, typer.Option(metavar="OPS=TARGET", help=f"Put ops on a target. OPS is {_SELECTOR}.")
@@ -77,9 +81,13 @@ def place(
     """Place a model across described targets at the least estimated cost. It is exact without a budget."""
     from graphfit.plan.folder import require_plan_destination
 
-    require_plan_destination(output)
+    plan_out: Path | None = output
+    if output.suffix.lower() == ".tflite" and model_out is None:  # As TAC is called: a model, and no plan.
+        plan_out, model_out = None, output
+    else:
+        require_plan_destination(output)
     if model_out:
-        _require_model_destination(model_out, model, output)
+        _require_model_destination(model_out, model, plan_out)
     elif inline:
         raise InputError("--inline says how to write one model file. Name that with --model-out.")
     import msgspec
@@ -103,15 +111,22 @@ def place(
         verify=not no_verify,
         seed=seed,
     )
-    plan.save(output)
+    if plan_out:
+        plan.save(plan_out)
     if model_out:
         plan.save_model(model_out, inline)
+    metadata = (
+        model_out.with_suffix(".rtmeta") if model_out and model_out.suffix.lower() == ".tflite" else None
+    )
+    written = [path for path in (plan_out, model_out, metadata) if path]
     if as_json:
-        print_json({"plan": str(output), "estimated": True, **msgspec.structs.asdict(plan.summary)})
+        print_json(
+            {"plan": plan_out, "files": written, "estimated": True, **msgspec.structs.asdict(plan.summary)}
+        )
         return
     _print([report.headline(plan.summary)], "bold")
     _print_tables(list(report.tables(plan.summary).values()), _SHOWN_ROWS)
-    _print([*report.findings(plan.summary), f"Wrote {output}{f' and {model_out}' if model_out else ''}."])
+    _print([*report.findings(plan.summary), f"Wrote {', '.join(map(str, written))}."])
 
 
 def inspect(

@@ -14,7 +14,7 @@ def holds_constant(node: ir.Node, dialect: Dialect) -> bool:
     kind = dialect.kind(node)
     if kind in (QUANTIZE, DEQUANTIZE):
         return all(is_constant(value, dialect) for value in node.inputs if value is not None)
-    return kind == "Constant"
+    return kind in ("Constant", "Variable")  # An op's own state stays with it, as its weights do.
 
 
 def is_constant(value: ir.Value, dialect: Dialect) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from graphfit.measure.clock import Clock
 
 _MANY_BINARIES = 2000  # With more, branching starts among those that the relaxation leaves undecided.
+_DEVEX = 1  # A pricing rule that stays quick when one row, such as a memory limit, spans a large program.
 _WHOLE = 1e-6
 _LEAST_SECONDS = 0.05
 
@@ -89,6 +90,8 @@ class Program:
         highs, count = highspy.Highs(), len(self._costs)
         highs.silent()
         highs.setOptionValue("time_limit", max(float(clock.left), _LEAST_SECONDS))
+        if len(self._binaries) > _MANY_BINARIES:
+            highs.setOptionValue("simplex_dual_edge_weight_strategy", _DEVEX)
         highs.addVars(count, lowers, uppers)
         highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.array(self._costs, float))
         lower, upper = np.array(self._ranges, float).reshape(-1, 2).T.copy()

@@ -10,6 +10,7 @@ from graphfit.placement.solve import Solution
 from graphfit.placing.choices import Menu
 from graphfit.placing.forms import Converter, Reach
 from graphfit.placing.lowering import Lowerer, Recipe, working
+from graphfit.placing.retyping import Retyper
 
 
 class Placed(NamedTuple):
@@ -44,8 +45,8 @@ def apply(menu: Menu, solution: Solution, reaches: Mapping[str, Reach]) -> Place
         if taken[index].precision != unit.op.precision
     }
     if forms:
-        converter = Converter(rw, owner, forms)
-        rw.run("place", [lambda _: converter.to_float(), lambda _: converter.to_eight_bits(reaches)])
+        converter = (Retyper if rw.dialect.has_scaled_tensors else Converter)(rw, owner, forms)
+        rw.run("place", [lambda _: converter.convert(reaches)])
     model, stages = rw.finish(), [list[ir.Node]() for _ in solution.stages.pieces]
     stage_of = {unit: stage for stage, units in enumerate(solution.stages.pieces) for unit in units}
     for node in model.graph:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of
+from graphfit.graph.ports import ports
 from graphfit.measure import error
 from graphfit.measure.budget import Judge, MaxError, Verdict, make_budget
 from graphfit.pipeline.verify import random_outputs, run_sample
@@ -35,7 +36,7 @@ def judge_for(model: ir.Model, max_error: MaxError | None, metric: str | error.D
     rounding = error.rounding_of({value.dtype.numpy().name for value in values if value.dtype})
     names = [str(value.name) for value in model.graph.outputs]
     budget = make_budget(rounding if max_error is None else max_error, metric, "rms", names, rounding)
-    return Judge(budget, names, error.find_metric(metric))
+    return Judge(budget, names, error.find_metric(metric)).dequantizing(ports(model.graph.outputs))
 
 
 class Budget:

@@ -10,7 +10,7 @@ import msgspec
 from graphfit.errors import InputError
 from graphfit.graph import wrappers
 from graphfit.placement.alternatives import Alternative, Cost
-from graphfit.placing import forms
+from graphfit.placing import forms, retyping
 from graphfit.placing.filters import Restriction
 from graphfit.placing.lowering import Lowering, Recipe, Subject
 from graphfit.placing.study import Study
@@ -107,7 +107,8 @@ class Chooser:
     def of(self, unit: Unit, lossy: bool) -> Choices:
         """The caller must not change the result, which units that are alike share."""
         subject, study = self._subject(unit), self._study
-        others = forms.other_precisions(unit, study.rw) if lossy else ()
+        of_format = retyping if study.rw.dialect.has_scaled_tensors else forms
+        others = of_format.other_precisions(unit, study.rw) if lossy else ()
         if (key := (self._lowering.key(subject), unit.is_wrapped, others, lossy)) not in self._known:
             found = (
                 self._choice(unit, subject, target, precision, changes_results)

@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from graphfit.formats import dialect_of
+from graphfit.files import replacing
+from graphfit.formats import dialect_of, write_model
+from graphfit.graph import walk
 from graphfit.graph.pieces import extract
 
 DOMAIN = "graphfit"
@@ -37,6 +40,23 @@ def annotated(model: ir.Model, assignments: Sequence[Assignment]) -> ir.Model:
             }
         )
     return result
+
+
+def write_with_runtime_metadata(model: ir.Model, assignments: Sequence[Assignment], path: Path) -> None:
+    """A TFLite file has no room for notes on its ops, so they go beside it, in TAC's format."""
+    from graphfit.formats.tflite.dialect import TfliteDialect
+    from graphfit.formats.tflite.runtime_metadata import runtime_metadata
+
+    result, advice = model.clone(), {}
+    # Stage by stage, since a delegate takes runs of neighbouring ops.
+    for node, each in sorted(zip(result.graph, assignments, strict=True), key=lambda pair: pair[1].stage):
+        walk.unlink(node)
+        result.graph.append(node)
+        advice[node] = each.device, each.costs
+    listed = [[advice.get(node) for node in nodes] for nodes in TfliteDialect().written_ops(result)]
+    with replacing(path.with_suffix(".rtmeta")) as scratch:
+        scratch.write_bytes(runtime_metadata(listed))
+        write_model(result, path)
 
 
 def _as_function(piece: ir.Model, name: str) -> ir.Function:

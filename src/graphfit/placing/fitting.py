@@ -32,7 +32,7 @@ MARK = "# Fitted by graphfit"
 _PULL = 0.1  # How strongly the rates of each op are drawn to those of its family.
 _WHOLE_WEIGHT = 5  # A whole model counts for this many runs of ops.
 _FOLDS = 4
-_LAUNCH, _CROSSING = "launch", "crossing"
+_LAUNCH, _CUT, _CROSSING = "launch", "cut", "crossing"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +75,8 @@ def _terms(timed: Timed, pricing: Pricing) -> dict[Hashable, float]:
             terms[name, "per_input_element"] += factor * op.input_elements
             terms[name, "per_output_element"] += factor * op.output_elements
     if timed.crossing is not None:
-        # What a cut adds, such as changes of layout, must not be blamed on the ops beside it.
-        terms |= {_LAUNCH: 1, _CROSSING: timed.crossing}
+        # What a cut adds, such as waking threads or a new layout, must not be blamed on the ops beside it.
+        terms |= {_LAUNCH: 1, _CUT: timed.model is None, _CROSSING: timed.crossing}
     return {key: amount for key, amount in terms.items() if amount}
 
 

@@ -33,6 +33,9 @@ class Reach(NamedTuple):
     def step(self) -> float:
         return max((self.high - self.low) / 255, 1e-12)
 
+    def zero_point(self, precision: str) -> int:
+        return int(np.iinfo(precision).min) + round(-self.low / self.step)
+
     @property
     def noise(self) -> float:
         """The squared relative error of rounding. A mask's huge numbers must not make that look small."""
@@ -46,7 +49,7 @@ def other_precisions(unit: Unit, rw: Rewriter) -> tuple[str, ...]:
     if unit.op.precision == "hybrid":
         return ("float32",) if len(unit.nodes) > 1 else ()
     is_plain = not unit.op.inner and rw.kind(unit.node) not in ("", "Cast", *kinds.QUANTIZING)
-    can_mark = rw.dialect.name == "onnx" and rw.dialect.can_quantize
+    can_mark = rw.dialect.can_quantize
     return EIGHT_BITS if unit.op.precision == "float32" and is_plain and can_mark else ()
 
 
@@ -89,8 +92,15 @@ def rounding_noise(rw: Rewriter, unit: Unit, reaches: Mapping[str, Reach]) -> fl
 
 
 def _grid(rw: Rewriter, reach: Reach, precision: str) -> tuple[ir.Value, ir.Value]:
-    zero = np.iinfo(precision).min + round(-reach.low / reach.step)
-    return rw.tensor(reach.step, _FLOAT), rw.tensor(np.array(zero, precision))
+    return rw.tensor(reach.step, _FLOAT), rw.tensor(np.array(reach.zero_point(precision), precision))
+
+
+def rounded_weights(array: np.ndarray, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """As int8, with one scale for each index along `axis`, or else one in all."""
+    others = tuple(each for each in range(array.ndim) if each != axis)
+    scale = np.maximum(np.abs(finite(array)).max(axis=others, keepdims=True, initial=0) / 127, 1e-12)
+    integers = np.rint(np.nan_to_num(array / scale).clip(-127, 127)).astype(np.int8)
+    return integers, np.reshape(scale, () if axis is None else -1)
 
 
 def _rounded_constant(rw: Rewriter, node: ir.Node, index: int, array: np.ndarray) -> ir.Value:
@@ -98,10 +108,7 @@ def _rounded_constant(rw: Rewriter, node: ir.Node, index: int, array: np.ndarray
     if rw.kind(node) in PRODUCTS and index == 1 and array.ndim > 1:
         is_first = rw.kind(node) == "Conv" or rw.attribute(node, "transB", 0)
         axis = 0 if is_first else 1 if rw.kind(node) == "ConvTranspose" else array.ndim - 1
-    others = tuple(each for each in range(array.ndim) if each != axis)
-    scale = np.maximum(np.abs(finite(array)).max(axis=others, keepdims=True, initial=0) / 127, 1e-12)
-    integers = np.rint(np.nan_to_num(array / scale).clip(-127, 127)).astype(np.int8)
-    scale = np.reshape(scale, () if axis is None else -1)
+    integers, scale = rounded_weights(array, axis)
     return rw.op(DEQUANTIZE, rw.tensor(integers), rw.tensor(scale, _FLOAT), axis=axis)
 
 
@@ -118,7 +125,11 @@ class Converter:
         self._owner[producer] = unit
         return value
 
-    def to_float(self) -> None:
+    def convert(self, reaches: Mapping[str, Reach]) -> None:
+        self._to_float()
+        self._to_eight_bits(reaches)
+
+    def _to_float(self) -> None:
         """Drop the rounding between neighbours. Their edges keep it, and so the signature of the stage."""
         rw = self._rw
         for node in [each for each in rw.model.graph if rw.kind(each) == DEQUANTIZE]:
@@ -140,7 +151,7 @@ class Converter:
                     x = self._owned(rw.op("Clip", x, **bounds), unit) if rw.opset >= 11 else node.outputs[0]
                 rw.replace(node, x)
 
-    def to_eight_bits(self, reaches: Mapping[str, Reach]) -> None:
+    def _to_eight_bits(self, reaches: Mapping[str, Reach]) -> None:
         """Put each op between Dequantize and Quantize nodes, with one scale for each tensor."""
         rw = self._rw
         rounded: dict[tuple[ir.Value, int | tuple[str, str]], tuple[ir.Value, ...]] = {}

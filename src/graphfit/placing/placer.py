@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import onnx_ir as ir
 
-from graphfit.engines import cpu, ort
+from graphfit.engines import cpu
 from graphfit.errors import EngineError
 from graphfit.formats import ModelSource, dialect_of, write_model
 from graphfit.formats.digest import digest
@@ -47,7 +47,12 @@ class PlacedPlan(Plan):
     assignments: list[export.Assignment]  # One for each node of that graph.
 
     def save_model(self, path: str | os.PathLike[str], inline: bool = False) -> None:
-        """Write one model file, with a function for each stage or else with all ops in the main graph."""
+        """Write one model file, with a function for each stage or else with all ops in the main graph.
+
+        A TFLite file is always inlined, and gets a `.rtmeta` file beside it.
+        """
+        if dialect_of(self.model).name == "tflite":
+            return export.write_with_runtime_metadata(self.model, self.assignments, Path(path))
         write_model(
             (export.annotated if inline else export.with_stage_functions)(self.model, self.assignments), path
         )
@@ -87,7 +92,7 @@ def _write_stages(search: Search, placed: Placed, solution: Solution, folder: Pa
             [str(value.name) for value in each] for each in (model.graph.inputs, model.graph.outputs)
         )
         # The engine's own rewrites would change the ops that the target is to run.
-        options = ort.UNOPTIMIZED if dialect.engine == "ort" else {}
+        options = dialect.reference_options()
         engine = dialect.reference_target
         stages.append(
             Stage(name, inputs, outputs, file, threads=threads, options=options, simulated_on=engine)

@@ -25,7 +25,7 @@ from graphfit.placing.study import Original, Study
 from graphfit.report import placed as report
 from graphfit.targets.registry import TargetNames, default_registry
 
-_MANY_UNITS = 2000  # With more, the last thousandth of the gap is not worth its time.
+_MANY_UNITS = 2000  # With more, the last half percent of the gap is not worth its time.
 _EXPLAINING_SECONDS = 3
 
 
@@ -88,7 +88,7 @@ class Search:
             allowance if self._budget else math.inf,
             seconds=seconds or options.time_limit,
             max_stages=options.max_stages or math.inf,
-            tolerance=1e-3 if len(self.study.units) > _MANY_UNITS else 1e-7,
+            tolerance=5e-3 if len(self.study.units) > _MANY_UNITS else 1e-7,
             start=self.on_cpu,
         )
         self._solve_seconds = watch.elapsed

@@ -5,18 +5,20 @@ import io
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphfit.engines.contract import Feed
+from graphfit.engines.contract import Call, Feed
 from graphfit.errors import InputError
 from graphfit.formats import dialect_of, write_model
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.graph.pieces import extract, with_input_shapes
-from graphfit.measure.timing import time_interleaved
+from graphfit.measure.clock import Clock
+from graphfit.measure.timing import wait_until_idle
 from graphfit.placing.study import Original, Study
 from graphfit.plan.executor import compile_stage
 from graphfit.plan.schema import Stage
@@ -26,7 +28,7 @@ from graphfit.targets.described.op import Op, Tensor
 
 # Engines fuse ops, so single ones say little. Runs of several lengths tell ops apart and keep fusions.
 _RUNS = (1, 5, 23)
-_SECONDS_PER_RUN = 0.02
+_ROUNDS, _SECONDS = 7, 0.3  # The least for each length of runs.
 _MICROSECONDS = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "seconds": 1e6}
 _COUNTS = ("multiply_adds", "input_elements", "output_elements")
 
@@ -48,32 +50,42 @@ def _typical_feed(original: Original) -> Feed:
     return runnable_feeds(sized, dialect_of(sized).runner(sized))[0][0]
 
 
+def _median_seconds(calls: Sequence[tuple[Call, Feed]]) -> np.ndarray:
+    """The calls run in turn, as in the model. Repeated alone, each would find its weights in the caches."""
+    marks, clock = [], Clock(_SECONDS)
+    while len(marks) < _ROUNDS or clock.left > 0:
+        marks.append([time.perf_counter()])
+        for call, feed in calls:
+            call(feed)
+            marks[-1].append(time.perf_counter())
+    return np.median(np.diff(marks), axis=0)
+
+
 def measure(original: Original, target: EngineTarget, threads: int) -> Iterator[Timed]:
     """The whole model, and runs of its ops, each fed with what the ones before it made."""
     study = Study(original.optimized([], ()), original.typical)
     model, feed = study.rw.finish(), _typical_feed(original)
+    settings: dict[str, Any] = {"precision": target.float_precisions()[0], "threads": threads}
     with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:
         for count in _RUNS if study.units else ():
-            values = dict(feed)
-            for part, run in enumerate(filter(len, np.array_split(np.arange(len(study.units)), count))):
-                units, file = study.units[run[0] : run[-1] + 1], f"{count}-{part}{study.rw.dialect.suffix}"
+            values, calls, runs = dict(feed), [], []
+            for run in filter(len, np.array_split(np.arange(len(study.units)), count)):
+                units, file = study.units[run[0] : run[-1] + 1], f"{count}-{run[0]}{study.rw.dialect.suffix}"
                 piece = extract(model, [node for unit in units for node in unit.nodes])
                 write_model(piece, Path(folder, file))
                 given = {str(v.name): values[str(v.name)] for v in piece.graph.inputs if v.name in values}
                 outputs = [str(value.name) for value in piece.graph.outputs]
-                precision = target.float_precisions()[0]
-                stage = Stage(target.name, list(given), outputs, file, precision=precision, threads=threads)  # type: ignore[arg-type]
-                call = compile_stage(stage, Path(folder), threads, False).caller()
-                results = call(given)
-                values.update(zip(outputs, results, strict=True))
-                [timing] = time_interleaved([call], [given], _SECONDS_PER_RUN)
+                stage = Stage(target.name, list(given), outputs, file, **settings)
+                call = compile_stage(stage, Path(folder), threads, count > 1).caller()
+                values.update(zip(outputs, results := call(given), strict=True))
                 crossing = sum(getattr(array, "nbytes", 0) for array in (*given.values(), *results))
-                ops, is_whole = [unit.op for unit in units], count == 1
+                calls.append((call, given))
+                runs.append(([unit.op for unit in units], crossing))
+            wait_until_idle()
+            for (ops, crossing), seconds in zip(runs, _median_seconds(calls).tolist(), strict=True):
+                is_whole = count == 1
                 yield Timed(
-                    ops,
-                    1e6 * timing.seconds,
-                    0 if is_whole else crossing,
-                    original.name if is_whole else None,
+                    ops, 1e6 * seconds, 0 if is_whole else crossing, original.name if is_whole else None
                 )
 
 

@@ -84,9 +84,14 @@ def _claim_inputs(rw: Rewriter, node: ir.Node, with_dequantizers: bool) -> list[
 def _give_constant_outputs_a_node(rw: Rewriter) -> None:
     graph = rw.model.graph
     for value in [each for each in dict.fromkeys(graph.outputs) if each.producer() is None]:
-        if not value.is_graph_input() and rw.dialect.supports("Identity"):
+        if not value.is_graph_input():
             with rw.after(value):
-                result = rw.op("Identity", value)
+                has_identity = rw.dialect.supports("Identity")
+                result = (
+                    rw.op("Identity", value)
+                    if has_identity
+                    else rw.op("Reshape", value, shape=rw.shape(value))
+                )
             graph.outputs[:] = [result if each is value else each for each in graph.outputs]
             value.name, result.name = result.name, value.name
 
@@ -95,7 +100,7 @@ def find_units(rw: Rewriter, describer: Describer) -> list[Unit]:
     """In running order. Each node of the main graph ends up in one unit."""
     _give_constant_outputs_a_node(rw)
     graph, groups, owned = rw.model.graph, {}, set[ir.Node]()
-    marks = ("Constant", QUANTIZE, DEQUANTIZE)
+    marks = ("Constant", "Variable", QUANTIZE, DEQUANTIZE)
     # The marks come last, and readers first among them, so that those which serve an op are taken by then.
     ops = [node for node in graph if rw.dialect.kind(node) not in marks]
     for node in ops + [node for node in reversed(graph) if rw.dialect.kind(node) in marks]:

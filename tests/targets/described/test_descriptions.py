@@ -35,7 +35,7 @@ def op(body, x="[1,4,16,16]", precision="float32"):
     return unit.op._replace(precision=precision)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_datasheet_gives_microseconds(tmp_path, encoding):
     npu, conv = target(tmp_path, EXAMPLE, encoding=encoding), op("Conv(x, w)", precision="int8")
     assert (npu.unit, npu.launch, npu.transfer_cost(8000), npu.precisions()) == ("us", 40, 2, ("int8",))

@@ -36,8 +36,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

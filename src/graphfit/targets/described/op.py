@@ -143,7 +143,7 @@ class Describer:
     def op(self, node: ir.Node) -> Op:
         dialect = self.dialect
         native = node.op_type if node.domain in ("", "tfl") else f"{node.domain}::{node.op_type}"
-        kind = dialect.kind(node) or native
+        kind = dialect.kind(node) or ("CUSTOM" if node.domain == "tfl.custom" else native)
         inputs = tuple([None if value is None else self.tensor(value) for value in node.inputs])
         outputs = tuple([self.tensor(value) for value in node.outputs if value.name])
         if kind in _INTEGER_FORMS:
