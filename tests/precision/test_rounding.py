@@ -4,7 +4,7 @@ import pytest
 
 from graphfit.graph.layers import Layer, Site
 from graphfit.precision import grids, statistics
-from graphfit.precision.rounding import quantize_layer, round_to_bfloat16, weights_error
+from graphfit.precision.rounding import Rounder, weights_error
 from graphfit.precision.sensitivity import steady_mean
 from graphfit.precision.statistics import FOLDS, Moments, Ranges
 from tests.models import weights
@@ -34,7 +34,7 @@ def test_feedback_beats_rounding_to_nearest_on_fresh_data(bits, block, monkeypat
     monkeypatch.setattr(statistics, "MAX_BLOCK", block)
     matrix = weights(32, WIDTH)
     layer, moments, grid = calibrated(matrix)
-    form = quantize_layer(layer, moments, grid, bits)
+    form = Rounder(moments, grid.step).to_integers(layer, grid, bits)
     x, scale = correlated(2000, 99), form.scale[:, None]
     exact = x @ matrix.T + layer.bias
     ours = (x / grid.step + grid.shift) @ (form.weights[0, :, :, 0] * scale).T + form.bias
@@ -49,17 +49,17 @@ def test_a_scale_for_each_group_confines_the_harm_of_a_huge_weight():
     matrix = weights(32, WIDTH)
     matrix[:, 0] *= 1000
     layer, moments, grid = calibrated(matrix)
-    whole, grouped = (quantize_layer(layer, moments, grid, 8, group) for group in (0, 16))
+    whole, grouped = (Rounder(moments, grid.step).to_integers(layer, grid, 8, group) for group in (0, 16))
     assert grouped.scale.shape == (32, WIDTH // 16)
     x = correlated(500, 99)
     assert weights_error(layer, grouped, x) < 0.2 * weights_error(layer, whole, x)
-    assert quantize_layer(layer, moments, grid, 8, group=64).scale.shape == (32,)
+    assert Rounder(moments, grid.step).to_integers(layer, grid, 8, group=64).scale.shape == (32,)
 
 
 def test_fitted_bfloat16_weights_beat_the_nearest_on_fresh_data():
     matrix = weights(32, WIDTH)
-    layer, moments, _ = calibrated(matrix)
-    halves, bias = round_to_bfloat16(layer, moments)
+    layer, moments, grid = calibrated(matrix)
+    halves, bias = Rounder(moments, grid.step).to_bfloat16(layer)
     x, fitted = correlated(2000, 99), halves.view(ml_dtypes.bfloat16).astype(np.float32)[0, :, :, 0]
     nearest = matrix.astype(ml_dtypes.bfloat16).astype(np.float32)
     assert np.linalg.norm(x @ (fitted - matrix).T + bias - layer.bias) < 0.5 * np.linalg.norm(
@@ -84,7 +84,7 @@ def test_a_dead_output_channel_keeps_its_bias():
     matrix = weights(4, WIDTH)
     matrix[0] = 0
     layer, moments, grid = calibrated(matrix)
-    form = quantize_layer(layer, moments, grid, 8)
+    form = Rounder(moments, grid.step).to_integers(layer, grid, 8)
     assert form.bias[0] == layer.bias[0]
     assert np.abs(form.bias / form.scale).max() < 2**31
 

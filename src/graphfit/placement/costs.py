@@ -23,6 +23,7 @@ _log = logging.getLogger("graphfit")
 _LEAST_CUT_SHARE = 0.005  # Of the whole time. Noise must not make a boundary look free.
 _HOPELESS = 1.15  # A recipe that is this much slower on one target than on another is not studied there.
 _UNHURRIED_SECONDS = 8  # But a model that is this quick to study gets every recipe on every target.
+_OWED_STUDIES = 2  # The fastest target's static and dynamic int8, whatever time is left.
 _MAX_CULPRITS = 3
 _HARMLESS = 0.03  # Below this error, an engine is not suspected of a fault.
 
@@ -224,7 +225,9 @@ class Meter:
         best: dict[int, float] = {}
         hopeless: set[tuple[Alternative, bool]] = set()
         options = []
-        for lead, recipe in itertools.takewhile(lambda job: clock.left > 0 or job is jobs[0], jobs):
+        for lead, recipe in itertools.takewhile(
+            lambda job: clock.left > 0 or job in jobs[:_OWED_STUDIES], jobs
+        ):
             if (lead, recipe == STATIC) in hopeless:
                 continue
             with contextlib.suppress(EngineError):

@@ -36,7 +36,10 @@ def calibrate(
     for layer in layers:
         if with_outputs and layer.window:
             ranges.setdefault((layer.rectified or layer.output, layer.channel_axis), Ranges(len(layer.bias)))
-    result = Calibration(ranges, {layer: Moments(layer, len(feeds)) for layer in layers})
+    # Layers that read one tensor through one window multiply the same numbers.
+    views = {layer: (layer.input, layer.channel_axis, layer.window, len(layer.weights)) for layer in layers}
+    shared = {view: Moments(layer, len(feeds)) for layer, view in views.items()}
+    result = Calibration(ranges, {layer: shared[view] for layer, view in views.items()})
     names = list(dict.fromkeys(name for name, _ in ranges))
     dialect, rng = dialect_of(model), np.random.default_rng(seed)
     run = dialect.runner(exposing(model, names))
@@ -50,8 +53,8 @@ def calibrate(
         values = {name: finite(x) for name, x in zip(names, run(feeds[index]), strict=True)}
         for (name, axis), reach in ranges.items():
             reach.add(values[name], axis, fold)
-        for layer, moments in result.moments.items():
-            moments.add(values[layer.input], rng)
+        for moments in shared.values():
+            moments.add(values[moments.layer.input], rng)
         result.samples += 1
     return result
 

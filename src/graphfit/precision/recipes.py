@@ -16,7 +16,7 @@ from graphfit.graph.quantized import Grid, IntegerForm, QuantizedLayer
 from graphfit.measure.clock import Clock
 from graphfit.precision import grids
 from graphfit.precision.calibration import Calibration, calibrate
-from graphfit.precision.rounding import quantize_layer, round_to_bfloat16, weights_error
+from graphfit.precision.rounding import Rounder, weights_error
 from graphfit.precision.sensitivity import OutputError, Probe, local_error
 
 STATIC = 0  # A recipe is the size of its dynamic groups, or this for a grid that calibration fixed.
@@ -89,14 +89,16 @@ def _with_output_grids(
 def _rounded(
     site: Site, grid: Grid, calibration: Calibration, needs: Needs, next_grids: dict[str, Grid]
 ) -> SiteRecipes:
-    layers = [(layer, calibration.moments.pop(layer)) for layer in site.layers]
-    static = [quantize_layer(*layer, grid, needs.weight_bits) for layer in layers]
+    moments = [calibration.moments.pop(layer) for layer in site.layers]
+    rounders = {each: Rounder(each, grid.step) for each in set(moments)}
+    layers = [(rounders[each], layer) for each, layer in zip(moments, site.layers, strict=True)]
+    static = [rounder.to_integers(layer, grid, needs.weight_bits) for rounder, layer in layers]
     dynamic = []
     if needs.dynamic_groups and site.lead.window is None:
-        evened = grids.dynamic_grid(layers[0][1].channel_power(), site.channel_gain)
+        evened = grids.dynamic_grid(moments[0].channel_power(), site.channel_gain)
         group = max(needs.dynamic_groups) if needs.grouped_scales else 0
-        dynamic = [quantize_layer(*layer, evened, needs.weight_bits, group) for layer in layers]
-    bfloat16 = [round_to_bfloat16(*layer) for layer in layers if needs.bfloat16]
+        dynamic = [rounder.to_integers(layer, evened, needs.weight_bits, group) for rounder, layer in layers]
+    bfloat16 = [rounder.to_bfloat16(layer) for rounder, layer in layers if needs.bfloat16]
     return SiteRecipes(_with_output_grids(site, static, calibration, next_grids), dynamic, {}, bfloat16)
 
 

@@ -15,87 +15,87 @@ _PANEL = 64
 Nearest = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def _round_with_feedback(
-    weights: np.ndarray, steps: np.ndarray, covariance: np.ndarray, nearest: Nearest
-) -> np.ndarray:
-    """Round input by input, and let the inputs still to come make up for the error so far.
-
-    `weights` and `steps` are [blocks, inputs, outputs]. This is GPTQ in the form that needs one factorization
-    and no inverse (LDLQ).
-    """
-    factor = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]
-    pivots = np.diagonal(factor, axis1=1, axis2=2)
-    feedback = np.ascontiguousarray((factor / pivots[:, None, :]).swapaxes(1, 2), np.float32)
-    rounded, errors = np.empty_like(weights), np.empty_like(weights)
-    for start in range(0, weights.shape[1], _PANEL):
-        panel = slice(start, start + _PANEL)
-        wanted = weights[:, panel] + feedback[:, panel, :start] @ errors[:, :start]
-        for k in range(start, start + wanted.shape[1]):
-            within = (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
-            rounded[:, k] = nearest(wanted[:, k - start] + within, steps[:, k])
-            errors[:, k] = weights[:, k] - rounded[:, k]
-    return rounded
-
-
-def _fitted(
-    weights: np.ndarray, steps: np.ndarray, units: np.ndarray, moments: Moments, nearest: Nearest
-) -> tuple[np.ndarray, np.ndarray]:
-    """Round `weights`, [groups, outputs, inputs], which multiply inputs in these `units`.
-
-    Also returns what the bias must take up.
-    """
-    mean, covariance = moments.mean_and_covariance()
-    in_blocks = moments.in_blocks(units, fill=1)
-    covariance /= in_blocks * in_blocks.swapaxes(1, 2)
-    diagonal = np.arange(moments.block)
-    variances = covariance[:, diagonal, diagonal].clip(0)
-    # Few rows make directions look unused that fresh data does use.
-    doubt = max(0.01, 0.1 * moments.block / max(moments.rows, 1))
-    covariance[:, diagonal, diagonal] += (
-        doubt * variances + 0.01 * variances.mean(axis=1, keepdims=True) + 1e-12
-    )
-
-    # The inputs that matter most go first, while the most others are left to make up for them.
-    order = np.argsort(-variances, axis=1)
-    block = np.arange(len(order))[:, None]
-    ordered = np.take_along_axis(covariance[block, order], order[:, None, :], axis=2)
-    exact = moments.in_blocks(weights).swapaxes(1, 2)[block, order]
-    steps = moments.in_blocks(steps, fill=1).swapaxes(1, 2)[block, order]
-    rounded = _round_with_feedback(exact, steps, ordered, nearest)
-    rounded = moments.from_blocks(rounded[block, np.argsort(order, axis=1)].swapaxes(1, 2))
-    mean_units = moments.from_blocks(mean[:, None]).astype(np.float64) / units
-    return rounded, ((weights - rounded) @ mean_units.swapaxes(1, 2)).reshape(-1)
-
-
 def _by_input(layer: Layer, vector: np.ndarray) -> np.ndarray:
     groups, _, inputs, taps = layer.weights.shape
     return np.repeat(vector, taps).reshape(groups, 1, inputs * taps)
 
 
-def quantize_layer(layer: Layer, moments: Moments, grid: Grid, bits: int, group: int = 0) -> IntegerForm:
-    """The layer for inputs on `grid`.
+class Rounder:
+    """Rounds input by input, and lets the inputs still to come make up for the error so far.
 
-    Where `group` divides the inputs, each run of that many gets its own scale. One huge weight then
-    coarsens only its run, and not its whole row.
+    This is GPTQ in the form that needs one factorization and no inverse (LDLQ). It serves all layers that
+    share `moments`, in any type. `reach` is in proportion to how far each channel may stray.
     """
-    limit, units = 2 ** (bits - 1) - 1, _by_input(layer, grid.step)
-    folded = layer.weights.reshape(*layer.weights.shape[:2], -1) * units
-    runs = folded.shape[2] // group if group and folded.shape[2] % group == 0 else 1
-    largest = np.abs(folded).reshape(*folded.shape[:2], runs, -1).max(axis=3)
-    # The bias must fit into 32 bits in units of the scale, also where a channel's weights have died away.
-    least = np.abs(layer.bias).reshape(*folded.shape[:2], 1) / 2**29 + np.float32(1e-30)
-    scale = np.maximum(largest / limit, least)
-    steps = np.repeat(scale, folded.shape[2] // runs, axis=2)
 
-    def nearest(wanted: np.ndarray, step: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum(np.rint(wanted / step), -limit), limit) * step
+    def __init__(self, moments: Moments, reach: np.ndarray) -> None:
+        self._moments = moments
+        mean, covariance = moments.mean_and_covariance()
+        self._mean = moments.from_blocks(mean[:, None]).astype(np.float64)
+        units = moments.in_blocks(_by_input(moments.layer, reach), fill=1)
+        covariance /= units * units.swapaxes(1, 2)
+        diagonal = np.arange(moments.block)
+        variances = covariance[:, diagonal, diagonal].clip(0)
+        # Few rows make directions look unused that fresh data does use.
+        doubt = max(0.01, 0.1 * moments.block / max(moments.rows, 1))
+        covariance[:, diagonal, diagonal] += (
+            doubt * variances + 0.01 * variances.mean(axis=1, keepdims=True) + 1e-12
+        )
+        # The inputs that matter most go first, while the most others are left to make up for them.
+        order = np.argsort(-variances, axis=1)
+        self._order = np.arange(len(order))[:, None], order
+        ordered = np.take_along_axis(covariance[self._order], order[:, None, :], axis=2)
+        factor = np.linalg.cholesky(ordered[:, ::-1, ::-1])[:, ::-1, ::-1] * units.swapaxes(1, 2)[self._order]
+        pivots = np.diagonal(factor, axis1=1, axis2=2)
+        self._feedback = np.ascontiguousarray((factor / pivots[:, None, :]).swapaxes(1, 2), np.float32)
 
-    rounded, drift = _fitted(folded, steps, units, moments, nearest)
-    integers = np.rint(rounded / steps)
-    shifted = (integers * steps) @ _by_input(layer, grid.shift).astype(np.float64).swapaxes(1, 2)
-    bias = (layer.bias + drift - shifted.reshape(-1)).astype(np.float32)
-    weights = integers.astype(np.int8).reshape(layer.weights.shape)
-    return IntegerForm(grid, weights, scale.reshape((-1, runs) if runs > 1 else -1), bias)
+    def _round(self, layer: Layer, steps: np.ndarray, nearest: Nearest) -> tuple[np.ndarray, np.ndarray]:
+        """The weights as [groups, outputs, inputs], and a bias that takes up the mean of their error."""
+        moments, feedback = self._moments, self._feedback
+        exact = layer.weights.reshape(*layer.weights.shape[:2], -1)
+        weights = moments.in_blocks(exact).swapaxes(1, 2)[self._order]
+        steps = moments.in_blocks(steps, fill=1).swapaxes(1, 2)[self._order]
+        rounded, errors = np.empty_like(weights), np.empty_like(weights)
+        for start in range(0, weights.shape[1], _PANEL):
+            panel = slice(start, start + _PANEL)
+            wanted = weights[:, panel] + feedback[:, panel, :start] @ errors[:, :start]
+            for k in range(start, start + wanted.shape[1]):
+                within = (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
+                rounded[:, k] = nearest(wanted[:, k - start] + within, steps[:, k])
+                errors[:, k] = weights[:, k] - rounded[:, k]
+        weights[self._order] = rounded
+        rounded = moments.from_blocks(weights.swapaxes(1, 2))
+        return rounded, layer.bias + ((exact - rounded) @ self._mean.swapaxes(1, 2)).reshape(-1)
+
+    def to_integers(self, layer: Layer, grid: Grid, bits: int, group: int = 0) -> IntegerForm:
+        """The layer for inputs on `grid`.
+
+        Where `group` divides the inputs, each run of that many gets its own scale. One huge weight then
+        coarsens only its run, and not its whole row.
+        """
+        limit, units = 2 ** (bits - 1) - 1, _by_input(layer, grid.step)
+        rows, width = layer.weights.shape[:2], units.shape[2]
+        runs = width // group if group and width % group == 0 else 1
+        largest = np.abs(layer.weights.reshape(*rows, -1) * units).reshape(*rows, runs, -1).max(axis=3)
+        # The bias must fit into 32 bits in units of the scale, also where a channel's weights have died away.
+        scale = np.maximum(largest / limit, np.abs(layer.bias).reshape(*rows, 1) / 2**29 + np.float32(1e-30))
+        steps = np.repeat(scale, width // runs, axis=2) / units
+
+        def nearest(wanted: np.ndarray, step: np.ndarray) -> np.ndarray:
+            return np.minimum(np.maximum(np.rint(wanted / step), -limit), limit) * step
+
+        rounded, bias = self._round(layer, steps, nearest)
+        bias -= (rounded @ _by_input(layer, grid.shift * grid.step.astype(float)).swapaxes(1, 2)).reshape(-1)
+        weights = np.rint(rounded / steps).astype(np.int8).reshape(layer.weights.shape)
+        return IntegerForm(
+            grid, weights, scale.reshape((-1, runs) if runs > 1 else -1), bias.astype(np.float32)
+        )
+
+    def to_bfloat16(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+        """Weights, as the upper halves of float32 numbers, and the bias that goes with them."""
+        unused = _by_input(layer, np.ones(layer.channels))
+        rounded, bias = self._round(layer, unused, lambda wanted, _: wanted.astype(ml_dtypes.bfloat16))
+        halves = rounded.astype(ml_dtypes.bfloat16).view(np.uint16)
+        return halves.reshape(layer.weights.shape), bias.astype(np.float32)
 
 
 def weights_error(layer: Layer, form: IntegerForm, patches: np.ndarray) -> float:
@@ -107,16 +107,3 @@ def weights_error(layer: Layer, form: IntegerForm, patches: np.ndarray) -> float
     gap = rounded / _by_input(layer, form.grid.step) - layer.weights.reshape(rounded.shape)
     errors = gap @ patches.T.reshape(groups, -1, len(patches)) + offset.reshape(groups, outputs, 1)
     return float(np.square(errors).sum()) / len(patches)
-
-
-def round_to_bfloat16(layer: Layer, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Weights, as the upper halves of float32 numbers, and the bias that goes with them."""
-
-    def nearest(wanted: np.ndarray, _: np.ndarray) -> np.ndarray:
-        return wanted.astype(ml_dtypes.bfloat16)
-
-    weights = layer.weights.reshape(*layer.weights.shape[:2], -1)
-    units = np.ones((len(weights), 1, weights.shape[2]), np.float32)
-    rounded, drift = _fitted(weights, units, units, moments, nearest)
-    halves = rounded.astype(ml_dtypes.bfloat16).view(np.uint16)
-    return halves.reshape(layer.weights.shape), (layer.bias + drift).astype(np.float32)

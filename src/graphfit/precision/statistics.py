@@ -45,7 +45,7 @@ class Moments:
     """The mean and covariance of what one layer's weights multiply, in independent blocks."""
 
     def __init__(self, layer: Layer, expected_samples: int) -> None:
-        self._layer = layer
+        self.layer = layer
         groups, _, inputs, taps = layer.weights.shape
         self._width = inputs * taps
         runs = math.ceil(self._width / MAX_BLOCK)
@@ -71,7 +71,7 @@ class Moments:
 
     def add(self, x: np.ndarray, rng: np.random.Generator) -> None:
         if x.size:
-            self._pending.append(self._layer.patches(x, self._rows_per_sample, rng).copy())
+            self._pending.append(self.layer.patches(x, self._rows_per_sample, rng).copy())
         # A product of few rows spends its time on rewriting the matrix.
         if sum(map(len, self._pending)) >= 512:
             self._flush()
@@ -101,4 +101,4 @@ class Moments:
         offset, rows = self._sum / max(self.rows, 1), max(self.rows, 1)
         variance = np.diagonal(self._products, axis1=1, axis2=2) / rows - offset**2
         power = variance.clip(0) + (offset + (0 if self._centre is None else self._centre)) ** 2
-        return self.from_blocks(power[:, None]).reshape(self._layer.channels, -1).mean(axis=1)
+        return self.from_blocks(power[:, None]).reshape(self.layer.channels, -1).mean(axis=1)

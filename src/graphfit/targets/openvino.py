@@ -40,7 +40,7 @@ def _is_dynamic_point_convolution(node: ir.Node) -> bool:
 class OpenVinoCpu(EngineTarget):
     name = "openvino:cpu"
     device = "cpu"
-    formats = ("onnx", "tflite")
+    formats: tuple[str, ...] = ("onnx", "tflite")
     gains_from_static_shapes = True
     narrows_int64 = True
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, Verdict
@@ -22,6 +24,7 @@ _log = logging.getLogger("graphfit")
 _EXACT_SAMPLES = 8  # Float rounding varies little between samples.
 _HOPELESS_LOAD = 3
 _UNLIKE = 1.25  # Parts whose errors differ this much are no fair picture of the third.
+_FLATTERED = 0.85
 _HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
 
 
@@ -145,31 +148,35 @@ class Referee:
         verdicts = [self.judge.verdict(group, margin and len(group) >= 4) for group in groups if group]
         return max([self.judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
 
-    def _unseen(self, candidate: Candidate) -> list[int]:
-        """The samples that a float candidate holds nothing of. Together they give a narrower margin."""
-        calibration, search, confirmation = self.parts
-        return search + confirmation + ([] if candidate.has_rounded_weights else calibration)
+    def _pooled(self, candidate: Candidate, unseen: Sequence[int]) -> Verdict:
+        """On the calibration samples too, for a narrower margin, unless they flatter its fitted weights."""
+        calibration, known = self.parts.calibration, self.entry(candidate).errors
+        apart, together = (self.verdict_on(candidate, part) for part in (unseen, [*unseen, *calibration]))
+        if not candidate.has_rounded_weights or together.samples < len(unseen) + len(calibration):
+            return together
+        seen, fresh = (
+            np.median([max(map(np.max, known[s])) for s in part]) for part in (calibration, unseen)
+        )
+        return together if seen >= _FLATTERED * fresh else apart
 
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:
             with self._at_risk(trial):
                 verdict = self.verdict_on(trial.candidate, self.parts.search)
                 if trial.candidate.is_float and verdict.error < verdict.limit < verdict.bound:
-                    verdict = self.verdict_on(trial.candidate, self._unseen(trial.candidate))
+                    verdict = self._pooled(trial.candidate, self.parts.search)
                 trial.verdict, trial.load = verdict, verdict.load
 
     def _confirm(self, candidate: Candidate, searched: Verdict) -> tuple[Verdict, float]:
         """The verdict on the confirming samples, and the most of the budget that any check used."""
-        calibration, _, confirmation = self.parts
+        calibration, search, confirmation = self.parts
         if not confirmation:
             return searched, searched.load
         confirmed = self.verdict_on(candidate, confirmation)
         load = max(searched.load, confirmed.load)
         has_tail = any(each.bound > _HEAVY_TAIL * each.error for each in (searched, confirmed))
         if candidate.is_float and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
-            load = self.verdict_on(candidate, self._unseen(candidate)).load
-            if not candidate.has_rounded_weights:
-                return confirmed, load
+            return confirmed, self._pooled(candidate, search + confirmation).load
         parts_differ = not 1 / _UNLIKE <= searched.error / max(confirmed.error, 1e-30) <= _UNLIKE
         if load <= 1 and (has_tail or parts_differ or candidate.referring):
             load = max(load, self.verdict_on(candidate, calibration).load)
