@@ -1,4 +1,4 @@
-"""TAC's eleven rewrites on TFLite models, each run before and after on LiteRT, and their refusals."""
+"""The device rewrites on TFLite models, each run before and after on LiteRT, and their refusals."""
 
 import numpy as np
 import pytest
@@ -94,6 +94,13 @@ def mean(axes=(1, 2), kept=False, height=3, result=None, **form):
     return net.file(net.op("MEAN", inputs, shape, tfl.ReducerOptionsT(kept), **(result or form)))
 
 
+def depth_to_space(batch=2, **form):
+    net, options = Net(), tfl.DepthToSpaceOptionsT(2)
+    return net.file(
+        net.op("DEPTH_TO_SPACE", [net.input(batch, 3, 5, 12, **form)], (batch, 6, 10, 3), options, **form)
+    )
+
+
 RESCALING = {"result": INT8 | {"scale": 0.07, "zero": -20}, **INT8}
 REWRITTEN = [
     ("pack_to_concat", pack(), "CONCATENATION RESHAPE"),
@@ -115,6 +122,7 @@ REWRITTEN = [
     ("dense_to_conv", dense(4, activation=RELU, stored="int8", **INT8), "RESHAPE CONV_2D RESHAPE"),
     ("mean_to_pool", mean(), "AVERAGE_POOL_2D RESHAPE"),
     ("mean_to_pool", mean(kept=True, **INT8), "AVERAGE_POOL_2D"),
+    ("depth_to_space_to_transpose", depth_to_space(**INT8), "RESHAPE TRANSPOSE RESHAPE"),
 ]
 
 
@@ -162,6 +170,7 @@ REFUSED = [
     ("requantize_after_mean", mean(**INT8), None),
     ("requantize_after_mean", mean(), None),
     ("requantize_after_mean", mean(axes=None, **RESCALING), "not constant"),
+    ("depth_to_space_to_transpose", depth_to_space(-1), "not fixed"),
 ]
 
 

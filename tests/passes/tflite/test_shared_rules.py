@@ -160,6 +160,16 @@ def test_a_round_trip_through_floats(scale, ops):
     assert_becomes(net.file(net.same("ABS", x, **form)), ops)
 
 
+@pytest.mark.parametrize(
+    ("scale", "ops"), [(0.1, "DEPTH_TO_SPACE"), (0.2, "DEQUANTIZE DEPTH_TO_SPACE QUANTIZE")]
+)
+def test_integers_are_moved_as_they_are(scale, ops):
+    net = Net()
+    x = net.same("DEQUANTIZE", net.input(1, 2, 3, 8, **INT8))
+    x = net.op("DEPTH_TO_SPACE", [x], (1, 4, 6, 2), tfl.DepthToSpaceOptionsT(2))
+    assert_becomes(net.file(net.same("QUANTIZE", x, **INT8 | {"scale": scale})), ops)
+
+
 def test_hard_swish_is_rebuilt():
     net = Net()
     x = net.input(7)

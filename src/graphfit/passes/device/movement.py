@@ -116,6 +116,19 @@ def gather_to_slice(node: ir.Node, rw: Rewriter) -> Replacement:
     return reshape_to(rw, cut, rw.shape(node.outputs[0])) or NOT_FIXED
 
 
+@rule(root="DepthToSpace")
+def depth_to_space_to_transpose(node: ir.Node, rw: Rewriter) -> Replacement:
+    """A DepthToSpace with its channels last -> a Transpose of rank 4, between Reshapes."""
+    x, y = node.inputs[0], node.outputs[0]
+    if rw.dialect.channel_axis != -1:
+        return None
+    if not are_static(rw, x, y):
+        return NOT_FIXED
+    batch, height, width, _ = rw.shape(x) or ()
+    rows = rw.op("Reshape", x, shape=[batch * height, width, rw.attribute(node, "blocksize"), -1])
+    return reshaped(rw, rw.op("Transpose", rows, perm=[0, 2, 1, 3]), rw.shape(y))
+
+
 RULES = (
     pack_to_concat,
     split_to_slices,
@@ -124,4 +137,5 @@ RULES = (
     concat_in_rank_4,
     as_reshape,
     gather_to_slice,
+    depth_to_space_to_transpose,
 )

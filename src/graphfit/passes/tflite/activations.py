@@ -58,12 +58,3 @@ def fuse_activation(node: ir.Node, rw: Rewriter) -> Replacement:
     if fused is not None and quantization_of(x) != quantization_of(node.outputs[0]):
         return Declined("the activation also changes the scale")
     return fused
-
-
-@rule(root="QuantizeLinear")
-def drop_requantization(node: ir.Node, rw: Rewriter) -> Replacement:
-    """QUANTIZE(DEQUANTIZE(x)), or QUANTIZE(x), onto the scale that x has -> x."""
-    inner, result = rw.producer(node.inputs[0], "DequantizeLinear"), node.outputs[0]
-    x = (inner or node).inputs[0]
-    is_same = quantization_of(x) is not None and quantization_of(x) == quantization_of(result)
-    return x if is_same and rw.dtype(x) == rw.dtype(result) else None
