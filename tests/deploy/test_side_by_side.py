@@ -4,9 +4,9 @@ import pytest
 
 from graphfit import InputError
 from graphfit.deploy import side_by_side
-from graphfit.plan.schema import Budget, Pooling
+from graphfit.plan.schema import Budget, Pooling, Route
 from tests.models import model_of
-from tests.plan.plans import one_stage_plan, scaling
+from tests.plan.plans import exact_plan, one_stage_plan, scaling, stage_of
 
 TOKENS = "g (float[N,L,2] x, float[N,L,1] m, int64[N,L] mask) => "
 WHOLE = model_of(TOKENS + "(float[N,L,2] y) { y = Identity(x) }")
@@ -65,3 +65,13 @@ def test_bench_goes_on_without_an_engine_that_fails(tmp_path, caplog):
     onnx.save(model_of("g (float[N,2,2] x) => (float[N] y) { y = Det(x) }"), model := tmp_path / "det.onnx")
     (time,) = side_by_side.bench([model], None, {"x": [3, 2, 2]}, "openvino:cpu,ort:cpu", 1, 0)
     assert time.name.endswith("ort:cpu") and "openvino:cpu could not compile" in caplog.text
+
+
+def test_a_simulated_plan_is_marked_in_its_time(tmp_path):
+    stage = stage_of(tmp_path / "placed", scaling(2), "example-npu", simulated_on="ort:cpu")
+    plans = [
+        exact_plan(tmp_path / "placed", scaling(1), Route([stage])),
+        one_stage_plan(tmp_path / "real", scaling(2)),
+    ]
+    times = side_by_side.bench([plan.folder for plan in plans], None, {}, None, 1, 0)
+    assert [each.simulated for each in times] == [True, False]

@@ -87,6 +87,9 @@ def _print_times(times: Sequence["Time"]) -> None:
         for each in times
     ]
     print_table(out, (["Runner", "Time", "90% interval", "Speed"], rows))
+    for name in (each.name for each in times if each.simulated):
+        note = f"{name} is simulated on the CPU, so its time says nothing about its targets."
+        out.print(plain(note), soft_wrap=True)
 
 
 def bench(

@@ -43,12 +43,14 @@ class Runner(NamedTuple):
     budget: Budget | None = None
     pooling: Pooling | None = None
     shapes: Mapping[str, Sequence[int | None]] = {}  # That it was tuned for.
+    simulated: bool = False
 
 
 class Time(msgspec.Struct):
     name: str
     seconds: float
     interval: tuple[float, float]
+    simulated: bool  # The CPU stood in for a described target, so the time says nothing about that one.
 
 
 class Comparison(msgspec.Struct):
@@ -94,6 +96,7 @@ def _plan_runner(path: Path, threads: int | None) -> Runner:
         manifest.budget,
         manifest.pooling,
         session.variant.routes[0].guard.shapes,
+        any(stage.simulated_on for route in session.variant.routes for stage in route.all_stages),
     )
 
 
@@ -143,7 +146,7 @@ def _time(runners: Sequence[Runner], samples: Sequence[Feed], seconds: float) ->
     feeds = list(samples[:: -(-len(samples) // _TIMED_SAMPLES)])
     timings = time_interleaved([runner.call for runner in runners], feeds, seconds)
     return [
-        Time(runner.name, timing.seconds, timing.interval)
+        Time(runner.name, timing.seconds, timing.interval, runner.simulated)
         for runner, timing in zip(runners, timings, strict=True)
     ]
 
