@@ -10,7 +10,9 @@ from graphfit.targets.registry import default_registry
 @pytest.fixture
 def builder_of(tmp_path):
     def make(model, targets=None, pin_to_host=True, **shapes):
-        layout = Layout("test", read_model(model), targets or default_registry().all(), shapes, pin_to_host)
+        layout = Layout(
+            "test", read_model(model), targets or default_registry().select(None), shapes, pin_to_host
+        )
         return Builder(layout, tmp_path, resolve_toggles(plugins=False))
 
     return make

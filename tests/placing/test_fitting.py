@@ -66,6 +66,7 @@ def test_a_fit_to_an_engine_estimates_what_place_then_reports():
         ("node,time\none,1", "needs a header"),
         ("node,us\nonee,1", "row 2: .* Perhaps: one"),
         ("node,us\none,fast", "row 2, us: 'fast' is no number"),
+        ('node,us\none,"1,500"', "without separators"),
         ("node,us\none,-1", "no number from 0 up"),
         ("node,us\none,1,5", "more cells"),
         ("node,us\none,0", "no time above zero"),

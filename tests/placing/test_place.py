@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -9,6 +10,7 @@ from benchmarks.placement import baselines
 from graphfit import InputError
 from graphfit.engines.ort import reference_session
 from graphfit.placement.solve import evaluate
+from graphfit.placing.placer import WrongResults
 from graphfit.placing.search import Options, Search
 from graphfit.placing.study import Original
 from graphfit.rewrite import rule
@@ -188,6 +190,9 @@ def test_a_plugins_rewrite_is_used_and_checked():
     assert layout(placed(CHAIN, npu, CPU)) == ["npu: Sin Add Sin Tanh"]
     shift = 1  # A wrong rule is found out, and the model is placed without it.
     assert layout(placed(CHAIN, npu, CPU)) == ["npu: Sin", "cpu: Cos", "npu: Tanh"]
+    shifted_sine = dataclasses.replace(shifted_sine, bit_exact=True)
+    with pytest.raises(WrongResults, match="changes the output 'y'"):
+        graphfit.place(CHAIN, [npu, CPU])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from graphfit.cli import options
-from graphfit.cli.output import JsonFlag, out, print_json, split_list
+from graphfit.cli.output import JsonFlag, out, print_json, print_problem, split_list
 from graphfit.errors import InputError
 from graphfit.report.text import Table, plain, print_table
 
@@ -97,20 +97,24 @@ def place(
     from graphfit.report import placed as report
 
     flags = [*(("exclude", text) for text in exclude or ()), *(("pin", text) for text in pin or ())]
-    plan = placer.place(
-        model,
-        targets,
-        filters=[*read_filters(filters or ()), *(filter_from_flag(*flag) for flag in flags)],
-        samples=samples,
-        max_error=options.parse_budget(max_error),
-        metric=metric,
-        shapes=options.parse_shapes(shape),
-        max_stages=max_stages,
-        time_limit=time_limit,
-        disable=split_list(disable) or (),
-        verify=not no_verify,
-        seed=seed,
-    )
+    try:
+        plan = placer.place(
+            model,
+            targets,
+            filters=[*read_filters(filters or ()), *(filter_from_flag(*flag) for flag in flags)],
+            samples=samples,
+            max_error=options.parse_budget(max_error),
+            metric=metric,
+            shapes=options.parse_shapes(shape),
+            max_stages=max_stages,
+            time_limit=time_limit,
+            disable=split_list(disable) or (),
+            verify=not no_verify,
+            seed=seed,
+        )
+    except placer.WrongResults as failure:
+        print_problem("Error", str(failure))
+        raise typer.Exit(1) from failure
     if plan_out:
         plan.save(plan_out)
     if model_out:

@@ -77,34 +77,32 @@ class Budget:
             _log.warning("A placement does not run (%s)", failure)
             return None
 
+    def _trial(self, model: ir.Model) -> Verdict | None:
+        """Only what passes on the search samples is shown the confirming ones."""
+        verdict = self._verdict(model, self._parts.search)
+        if verdict and verdict.load <= 1:
+            verdict = self._verdict(model, self._parts.confirmation)
+        if verdict:
+            spelled = spell_error(verdict.error), spell_error(verdict.bound)
+            _log.info("Tried a placement: error %s, and %s with its margin", *spelled)
+        return verdict
+
     def spend(
         self, solve: Callable[[float], Solution | None], build: Callable[[Solution], ir.Model]
     ) -> tuple[Solution, Verdict] | None:
-        """The cheapest inexact placement found that keeps the budget, with its error on unseen samples."""
-        passed: list[Solution] = []
-        allowance, enough, too_much = math.inf, 0.0, math.inf
+        """The cheapest inexact placement found that keeps the budget, with its confirmed error."""
+        best, allowance, enough, too_much = None, math.inf, 0.0, math.inf
         for _ in range(_MAX_TRIALS):
             solution = solve(allowance)
             estimate = solution.cost.squared_error if solution else 0
             if solution is None or estimate <= enough:
                 enough = allowance  # Nothing new fits into it.
+            elif (verdict := self._trial(build(solution))) and verdict.load <= 1:
+                best, enough = (solution, verdict), allowance
             else:
-                verdict = self._verdict(build(solution), self._parts.search)
-                load = verdict.load if verdict else math.inf
-                _log.info(
-                    "Tried a placement with an error of %s", spell_error(verdict.error if verdict else None)
-                )
-                if load <= 1:
-                    passed.append(solution)
-                    enough = allowance
-                else:
-                    too_much = estimate
-                    allowance = estimate * min(max((0.9 / load) ** 2, 1e-3), 0.5)
+                share = (0.9 / verdict.load) ** 2 if verdict else 0
+                too_much, allowance = estimate, estimate * min(max(share, 1e-3), 0.7)
             if too_much <= _CLOSE_ENOUGH * enough:
                 break
             allowance = math.sqrt(enough * too_much) if enough else allowance
-        for solution in sorted(passed, key=lambda each: each.cost.seconds):
-            verdict = self._verdict(build(solution), self._parts.confirmation)
-            if verdict and verdict.load <= 1:
-                return solution, verdict
-        return None
+        return best

@@ -1,6 +1,7 @@
 """Why a placement is cut where it is, and what a target would gain by supporting more."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -59,7 +60,7 @@ class Explainer:
         )
         sizes = {i: weight_bytes(self._units[i].op, self._units[i].op.precision) for i in units}
         memory = targets.by_name[other].memory
-        if memory < float("inf") and sum(held) + sum(sizes.values()) > memory:
+        if memory < math.inf and sum(extra.values()) < 0 and sum(held) + sum(sizes.values()) > memory:
             return max(sizes, key=sizes.__getitem__), other, "its memory is full"
         return max(extra, key=extra.__getitem__), other, "the stage costs more there"
 

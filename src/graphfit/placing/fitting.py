@@ -29,7 +29,8 @@ from graphfit.targets.registry import TargetName, default_registry
 _log = logging.getLogger("graphfit")
 _PRODUCT_NAMES = (*PRODUCTS, "BatchMatMul", "DepthwiseConv", "GroupedConv")
 MARK = "# Fitted by graphfit"
-_PULL = 0.1  # How strongly the rates of each op are drawn to those of its family.
+# How strongly the rates of each op are drawn to those of its family. A run's time could be any of its ops'.
+_PULL_ALONE, _PULL_IN_RUNS = 0.1, 1.0
 _WHOLE_WEIGHT = 5  # A whole model counts for this many runs of ops.
 _FOLDS = 4
 _LAUNCH, _CUT, _CROSSING = "launch", "cut", "crossing"
@@ -84,6 +85,7 @@ def _fitted_rates(timings: Sequence[Timed], pricing: Pricing) -> dict[Hashable, 
     """By (op or family, key of Rates)."""
     rows = [{key: n / each.microseconds for key, n in _terms(each, pricing).items()} for each in timings]
     weights = [_WHOLE_WEIGHT if each.model else 1 for each in timings]
+    pulls = [_PULL_IN_RUNS if len(each.ops) > 1 else _PULL_ALONE for each in timings]
     sizes: dict[Hashable, float] = {}
     for key, amount in (item for row in rows for item in row.items()):
         for each in (key, (_family(key[0]), key[1])) if isinstance(key, tuple) else (key,):
@@ -99,8 +101,9 @@ def _fitted_rates(timings: Sequence[Timed], pricing: Pricing) -> dict[Hashable, 
     for row, weight in zip(rows, weights, strict=True):
         penalize({columns[key]: amount / sizes[key] for key, amount in row.items()}, 1, weight)
     for key in dict.fromkeys(key for row in rows for key in row if isinstance(key, tuple)):
-        family, reach = (_family(key[0]), key[1]), sum(row.get(key, 0) for row in rows) / sizes[key]
-        penalize({columns[key]: 1, columns[family]: -sizes[key] / sizes[family]}, 0, _PULL * reach)
+        family = _family(key[0]), key[1]
+        pull = sum(each * row.get(key, 0) for each, row in zip(pulls, rows, strict=True)) / sizes[key]
+        penalize({columns[key]: 1, columns[family]: -sizes[key] / sizes[family]}, 0, pull)
     values = program.minimize(Clock(60)).values
     assert values is not None, "any rates are a solution"
     return {key: float(f"{max(values[column], 0) / sizes[key]:.4g}") for key, column in columns.items()}

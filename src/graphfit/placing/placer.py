@@ -26,6 +26,7 @@ from graphfit.placement.solve import Solution
 from graphfit.placing import export
 from graphfit.placing.apply import Placed
 from graphfit.placing.budget import Budget, judge_for
+from graphfit.placing.filters import read_filters
 from graphfit.placing.search import Options, Search
 from graphfit.placing.study import Original
 from graphfit.plan.folder import REPORT, Plan, describe_file
@@ -33,9 +34,13 @@ from graphfit.plan.machine import engines_of, this_machine
 from graphfit.plan.schema import FORMAT_VERSION, Manifest, Route, Stage, Variant
 from graphfit.report import placed as report
 from graphfit.targets.phases import Phase
-from graphfit.targets.registry import TargetNames
+from graphfit.targets.registry import TargetNames, default_registry
 
 _log = logging.getLogger("graphfit")
+
+
+class WrongResults(EngineError):
+    """A placement that should be exact is not. The command exits with 1."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -65,11 +70,8 @@ def _fault_or_check(original: Original, placed: Placed, options: Options) -> tup
     """What is wrong with the results of an exact placement, and else how they were checked."""
     if not options.verify:
         return None, "The results were not checked."
-    samples = (
-        original.samples.take(list(original.traffic.shapes))
-        if original.samples and original.traffic
-        else None
-    )
+    every, traffic = original.samples, original.traffic
+    samples = every.take(list(traffic.shapes)) if every and traffic else None
     try:
         verifier = Verifier(original.model, samples, options.seed)
     except EngineError as failure:
@@ -92,8 +94,7 @@ def _write_stages(search: Search, placed: Placed, solution: Solution, folder: Pa
             [str(value.name) for value in each] for each in (model.graph.inputs, model.graph.outputs)
         )
         # The engine's own rewrites would change the ops that the target is to run.
-        options = dialect.reference_options()
-        engine = dialect.reference_target
+        options, engine = dialect.reference_options(), dialect.reference_target
         stages.append(
             Stage(name, inputs, outputs, file, threads=threads, options=options, simulated_on=engine)
         )
@@ -102,6 +103,9 @@ def _write_stages(search: Search, placed: Placed, solution: Solution, folder: Pa
 
 def _place(source: ModelSource, options: Options, folder: Path) -> PlacedPlan:
     original = Original(source, options.shapes, options.samples)
+    # Read now, so that a mistake shows before any long work.
+    targets = default_registry().listed(options.targets, dialect_of(original.model).name)
+    options = dataclasses.replace(options, targets=targets, filters=read_filters(options.filters))
     judge = judge_for(original.model, options.max_error, options.metric)
     budget = None if options.max_error is None else Budget(original, judge, options.seed)
     for careful in (False, True):
@@ -113,11 +117,11 @@ def _place(source: ModelSource, options: Options, folder: Path) -> PlacedPlan:
             break
         _log.info("The placement fails its check: %s", fault)
     else:
-        raise EngineError(f"No plan was written, because {fault}. Pin the ops concerned to the CPU.")
-    summary, route = (
-        search.summary(original, solution, check, verdict),
-        _write_stages(search, placed, solution, folder),
-    )
+        raise WrongResults(f"No plan was written, because {fault}. Pin the ops concerned to the CPU.")
+    if budget and not verdict:
+        original.notes.append("No cheaper placement that changes results was found within the budget.")
+    summary = search.summary(original, solution, check, verdict)
+    route = _write_stages(search, placed, solution, folder)
     machine = this_machine(engines_of([route]))
     manifest = Manifest(
         format_version=FORMAT_VERSION,

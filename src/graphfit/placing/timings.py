@@ -1,5 +1,6 @@
 """Times of ops to fit costs to: measured on an engine target, or read from a user's table."""
 
+import contextlib
 import csv
 import io
 import math
@@ -28,7 +29,7 @@ from graphfit.targets.described.op import Op, Tensor
 
 # Engines fuse ops, so single ones say little. Runs of several lengths tell ops apart and keep fusions.
 _RUNS = (1, 5, 23)
-_ROUNDS, _SECONDS = 7, 0.3  # The least for each length of runs.
+_ROUNDS, _SECONDS = 7, 0.5  # The least for each length of runs.
 _MICROSECONDS = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "seconds": 1e6}
 _COUNTS = ("multiply_adds", "input_elements", "output_elements")
 
@@ -52,7 +53,7 @@ def _typical_feed(original: Original) -> Feed:
 
 def _median_seconds(calls: Sequence[tuple[Call, Feed]]) -> np.ndarray:
     """The calls run in turn, as in the model. Repeated alone, each would find its weights in the caches."""
-    marks, clock = [], Clock(_SECONDS)
+    marks, clock = list[list[float]](), Clock(_SECONDS)
     while len(marks) < _ROUNDS or clock.left > 0:
         marks.append([time.perf_counter()])
         for call, feed in calls:
@@ -90,23 +91,21 @@ def measure(original: Original, target: EngineTarget, threads: int) -> Iterator[
 
 
 def _number(text: str, where: str) -> float:
-    # A comma can only be a decimal one if no three digits follow it.
-    plain = (
-        text.replace(",", "")
-        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text)
-        else text.replace(",", ".")
-    )
-    try:
-        if 0 <= (number := float(plain)) < math.inf:
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(text)) < math.inf:
             return number
-    except ValueError:
-        pass
-    raise InputError(f"{where}: {text!r} is no number from 0 up. Correct it.")
+    raise InputError(f"{where}: {text!r} is no number from 0 up. Write it without separators or a unit.")
+
+
+def _count(text: str, where: str) -> int:
+    if re.fullmatch(r"\d{1,3}\.\d{3}", text):
+        raise InputError(f"{where}: {text!r} may or may not be in thousands. Write a whole number.")
+    return round(_number(text or "0", where))
 
 
 def _counted_op(row: dict[str, str], where: str) -> Op:
     check_op_names([row["op"]], where, "op")
-    products, read, made = (round(_number(row.get(key) or "0", f"{where}, {key}")) for key in _COUNTS)
+    products, read, made = (_count(row.get(key, ""), f"{where}, {key}") for key in _COUNTS)
     return Op(
         (row["op"],),
         "float32",
@@ -145,7 +144,7 @@ def read_timings(path: Path, original: Original | None) -> Iterator[Timed]:
             raise InputError(
                 f"{where}: the model has no op named {row['node']!r}. {suggestion(row['node'], ops)}"
             )
-        if delimiter != ",":  # Then a comma is a decimal one.
+        if delimiter == ";":  # Then a comma is a decimal one.
             row[unit] = row[unit].replace(",", ".")
         op = ops[row["node"]] if original else _counted_op(row, where)
         yield Timed([op], _number(row[unit], f"{where}, {unit}") * _MICROSECONDS[unit])

@@ -90,14 +90,15 @@ def findings(summary: Summary) -> list[str]:
     proof = (
         f"The best placement is at most {summary.gap:.2%} cheaper"
         if summary.gap > 1e-6
-        else "No placement is cheaper"
+        else f"No {'' if summary.verdict else 'exact '}placement is cheaper"
     )
+    proof += " at this estimated error" * bool(summary.verdict)
     sources = ", ".join(f"{name}: {source}" for name, source in summary.cost_sources.items())
     lines = [f"Estimated compute {compute}, transfer and conversion {edges}, launch {launch}. {proof}."]
     if summary.rewrites:
         lines.append(f"Rewrites: {', '.join(f'{name} on {n}' for name, n in summary.rewrites.items())}.")
     if verdict := summary.verdict:
-        error = f"Error {spell_error(verdict.error)} on {verdict.samples} samples that the search did not use"
+        error = f"Error {spell_error(verdict.error)} on {verdict.samples} confirming samples"
         lines.append(f"{error}, in simulation. The budget is {verdict.limit:g}.")
     lines += [summary.check] * bool(summary.check)
     lines.append(

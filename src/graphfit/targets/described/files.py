@@ -28,7 +28,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_case = {name.lower(): name for name in known}
     if near := difflib.get_close_matches(word.lower(), by_case):
         return f"Perhaps: {', '.join(by_case[name] for name in near)}."
-    names = list(by_case.values())
+    names = sorted(by_case.values())
     return (
         f"There are: {', '.join(names[:12])}{' and more' * (len(names) > 12)}." if names else "There is none."
     )
@@ -66,6 +66,7 @@ def converted(table: object, form: type[_Table], source: object, key: str = "") 
         at = f"{key}{inner.rstrip('`')}".lstrip(".")
         fault = fault.replace("Object contains unknown field", "Unknown key").replace(" | null", "")
         fault = fault.replace("Object missing required field", "Missing key").replace("object", "table")
+        fault = re.sub(r"Expected `str` matching regex.*", "Use only letters, digits and . : + - _", fault)
         raise InputError(f"{source}: {at}{': ' * bool(at)}{fault}.") from error
 
 
