@@ -15,7 +15,7 @@ from graphfit.measure.worker import Worker
 from graphfit.placement.alternatives import Placement
 from graphfit.precision.recipes import STATIC
 from graphfit.tuning import study
-from graphfit.tuning.referral import referrals
+from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Options, Request
 from graphfit.tuning.routing import Router
 from graphfit.tuning.search import Search
@@ -56,7 +56,9 @@ def test_running_close_calls_again_removes_most_of_a_classifiers_error(search_of
     referee, candidate = search.referee, all_in_int8(search)
     [plain] = referee.race([candidate])
     assert not referee.verify(plain)
-    rule, _ = referrals(referee, candidate)[0][-1]
+    close = close_calls(referee, candidate)
+    rule = close.rules()[-1]
+    assert rule in close._promising(plain)
     referring = referee.enter(dataclasses.replace(candidate, referring=rule))
     assert referee.verify(referring)
     assert referring.verdict.error < plain.verdict.error / 10
@@ -66,7 +68,7 @@ def test_errors_that_all_samples_share_give_no_referral(search_of):
     search = search_of(perceptron(), samples=samples(64, 16, 64), max_error=0.001, targets="ort:cpu")
     candidate = all_in_int8(search)
     assert not search.referee.verify(search.referee.race([candidate])[0])
-    assert referrals(search.referee, candidate)[0] == []
+    assert close_calls(search.referee, candidate) is None
 
 
 def test_a_lossy_route_keeps_the_samples_sizes_until_others_were_checked(search_of):

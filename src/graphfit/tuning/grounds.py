@@ -1,5 +1,6 @@
 """The ground that mixing starts from: the fastest whole, in its best shapes, forms and engine settings."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -35,6 +36,16 @@ class Grounds:
         self._request, self._referee, self._shaping = request, referee, shaping
         self._folder, self._toggles, self.typical_shapes = folder, request.toggles, typical_shapes
         self._raced: list[Candidate] = []
+        self._needless: set[Alternative] = set()
+
+    def drop_needless(self, wholes: Sequence[Trial]) -> list[Trial]:
+        """An accelerator is as fast in float16 as in bfloat16, which it needs only where that overflows."""
+        errors = {each: t.verdict.error for t in wholes if t.verdict for each in t.candidate.placement.pieces}
+        for target in self._request.targets:
+            half, brain = Alternative(target.name, "float16"), Alternative(target.name, "bfloat16")
+            if target.device != "cpu" and errors.get(half, math.inf) < errors.get(brain, 0):
+                self._needless.add(brain)
+        return [trial for trial in wholes if self._needless.isdisjoint(trial.candidate.placement.pieces)]
 
     def alternatives(self) -> list[Alternative]:
         barred = set() if self._toggles.is_on("auto_mixed_precision_onednn_bfloat16") else {"bfloat16"}
@@ -43,6 +54,7 @@ class Grounds:
             for target in self._request.targets
             for precision in target.float_precisions()
             if precision == "float32" or (self._request.is_lossy and precision not in barred)
+            if Alternative(target.name, precision) not in self._needless
         ]
 
     def forms(self, after_int8: bool) -> list[Form]:

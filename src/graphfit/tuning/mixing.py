@@ -1,23 +1,21 @@
 """Solve, measure the whole, correct the costs, and solve again."""
 
 import dataclasses
-import logging
 import math
 
 from graphfit.measure import error
 from graphfit.measure.clock import Clock
 from graphfit.placement.alternatives import Alternative, Costs, Placement
 from graphfit.placement.solve import Solution, solve
-from graphfit.report.summary import spell_error, spell_time
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.referee import Referee
 
-_log = logging.getLogger("graphfit")
 _MAX_TRIALS = 10  # Each further one is another chance for a lucky candidate to slip through.
 _WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
 _BOUNDARY_DOUBT = 1.04
 _AIM = 0.95  # Of the budget.
 _MAX_STEP = 4  # The most by which one trial raises an allowance, or lowers that of the other families.
+_RUNGS, _RUNG_STEP = 7, 1.4  # Of the ladder, and the factor between their errors.
 _CURVE_BUDGETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
 
@@ -48,19 +46,16 @@ def _only(costs: Costs, alternative: Alternative) -> Costs:
 
 
 class Mixer:
-    """`base` gives all but the placement. `added_seconds` and `slowdown` are what it does to the costs."""
+    """`base` gives all but the placement. `slowdown` is what it does to the costs."""
 
-    def __init__(
-        self, referee: Referee, base: Candidate, costs: Costs, added_seconds: float = 0, slowdown: float = 1
-    ) -> None:
-        self._referee, self._base = referee, base
-        self._added_seconds, self._slowdown = added_seconds, slowdown
+    def __init__(self, referee: Referee, base: Candidate, costs: Costs, slowdown: float = 1) -> None:
+        self._referee, self._base, self._slowdown = referee, base, slowdown
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
         self._tried: set[Placement] = set()
         # This allowance serves the families that have had no trial, and follows the latest of any.
         distance, limit = referee.judge.distance, min(referee.judge.limits)
         self._allowance = 0.8 * (2 * limit if distance is error.cosine else limit**2)
-        if base.referring or distance not in (error.relative_l2, error.cosine):
+        if distance not in (error.relative_l2, error.cosine):
             self._allowance = math.inf  # The first trial shows how these errors relate to the estimates.
         alternatives = sorted({option.alternative for option in costs.pieces})
         # Mixes without int8 get a narrower margin, so what the others learn does not hold for them.
@@ -91,9 +86,7 @@ class Mixer:
         solution = family.solved[1]
         if solution is None or solution.placement in self._tried:
             return None
-        if self._base.referring and solution.placement.is_exact:
-            return None
-        seconds = (solution.cost.seconds + self._added_seconds) * (family.slowdown or self._slowdown)
+        seconds = solution.cost.seconds * (family.slowdown or self._slowdown)
         # Boundaries are the least certain costs, so a single stage goes first where estimates are close.
         is_untried_mix = family.slowdown is None and len(set(solution.placement.pieces)) > 1
         return seconds * (_BOUNDARY_DOUBT if is_untried_mix else 1), family, solution
@@ -101,7 +94,7 @@ class Mixer:
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
         estimate = solution.cost.squared_error
         if trial.seconds:
-            family.slowdown = trial.seconds / (solution.cost.seconds + self._added_seconds)
+            family.slowdown = trial.seconds / solution.cost.seconds
         if trial.verdict is None or math.isinf(trial.load):
             family.too_much = estimate / 4
         elif estimate > 0:
@@ -130,14 +123,21 @@ class Mixer:
                 return
             _, family, solution = proposal
             self._tried.add(solution.placement)
-            [trial] = referee.race([dataclasses.replace(self._base, placement=solution.placement)])
-            referee.measure_error(trial)
-            if not referee.offer(trial) and trial.verdict:
-                outcome = "no faster" if trial.load <= 1 else f"{trial.load:.2f}x the budget with its margin"
-                spelled = spell_time(trial.seconds), spell_error(trial.verdict.error)
-                _log.info("Tried %s, error %s (%s): %s", *spelled, outcome, trial.candidate)
+            trial = referee.attempt(dataclasses.replace(self._base, placement=solution.placement))
             self._learn(family, solution, trial)
-            referee.tidy()
+
+    def ladder(self) -> list[Candidate]:
+        """One-stage candidates from the fastest on, each clearly more accurate, whatever the budget."""
+        rungs: list[Solution] = []
+        allowance = math.inf
+        for _ in range(_RUNGS):
+            found = (solve(family.costs, allowance, self._max_size) for family in self._families[:-2])
+            rung = min(filter(None, found), key=lambda each: each.cost.seconds, default=None)
+            if rung is None or rung.placement.is_exact:
+                break
+            rungs.append(rung)
+            allowance = rung.cost.squared_error / _RUNG_STEP**2
+        return [dataclasses.replace(self._base, placement=rung.placement) for rung in rungs]
 
     def estimated_curve(self) -> list[tuple[float, float]]:
         """(error, seconds) of the best placement at other budgets, on the default metric."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError
-from graphfit.measure.budget import Judge, Verdict
+from graphfit.measure.budget import Judge, SampleErrors, Verdict
 from graphfit.measure.error import overall_error, sample_errors
 from graphfit.measure.lab import Lab
 from graphfit.measure.timing import Timing
@@ -125,16 +125,26 @@ class Referee:
         # Without a budget there is nothing to confirm on, and whatever is verified is exact.
         return not self.parts.confirmation or bool(self.entry(candidate).is_exact)
 
+    def _errors(self, candidate: Candidate, sample: int) -> SampleErrors:
+        known = self.entry(candidate).errors
+        if sample not in known:
+            [results] = self.lab.against_original(candidate.route(), [sample])
+            known[sample] = self.judge.compare(*results)
+        return known[sample]
+
+    def errors_on(self, trial: Trial, samples: Sequence[int]) -> dict[int, SampleErrors]:
+        """Empty if it fails."""
+        with self._at_risk(trial):
+            return {sample: self._errors(trial.candidate, sample) for sample in samples}
+        return {}
+
     def verdict_on(self, candidate: Candidate, samples: Sequence[int], margin: bool = True) -> Verdict:
         """Of the kind of call that comes off worst. Stops early where the budget is far out of reach."""
         if self.is_exact(candidate):
             samples, margin = samples[:_EXACT_SAMPLES] if self.parts.confirmation else samples, False
-        known, errors = self.entry(candidate).errors, {}
+        errors = {}
         for sample in samples:
-            if sample not in known:
-                [results] = self.lab.against_original(candidate.route(), [sample])
-                known[sample] = self.judge.compare(*results)
-            errors[sample] = known[sample]
+            errors[sample] = self._errors(candidate, sample)
             if (
                 len(errors) == _EXACT_SAMPLES
                 and self.judge.verdict([*errors.values()], False).load > _HOPELESS_LOAD
@@ -239,6 +249,17 @@ class Referee:
         for trial in sorted(trials, key=Trial.rank):
             self.offer(trial)
         return trials
+
+    def attempt(self, candidate: Candidate) -> Trial:
+        """Like a contest of one, but its error is measured even if it is too slow to win."""
+        [trial] = self.race([candidate])
+        self.measure_error(trial)
+        if not self.offer(trial) and trial.verdict:
+            outcome = "no faster" if trial.load <= 1 else f"{trial.load:.2f}x the budget with its margin"
+            spelled = spell_time(trial.seconds), spell_error(trial.verdict.error)
+            _log.info("Tried %s, error %s (%s): %s", *spelled, outcome, trial.candidate)
+        self.tidy()
+        return trial
 
     def tidy(self, *kept: Candidate) -> None:
         """Free the disk of all files but the incumbent's, and these candidates'."""

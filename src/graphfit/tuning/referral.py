@@ -4,12 +4,15 @@ A classifier's error sits in the few inputs that it is unsure about, and those s
 logits or probabilities is then short. Running only them again exactly lets all others take a cheaper path.
 """
 
+import dataclasses
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from graphfit.engines.contract import Feed
+from graphfit.measure.clock import Clock
 from graphfit.measure.error import typical
 from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate, Referring, Trial
@@ -17,59 +20,95 @@ from graphfit.tuning.referee import Referee
 from graphfit.tuning.traffic import evenly_spaced
 
 _log = logging.getLogger("graphfit")
-_SHARES = (0.12, 0.25)  # Of the calls.
+_TIMED_FEEDS = 16
+_SHARES = np.arange(1, 5) / _TIMED_FEEDS  # Of the calls.
 _HEAVY_TAIL = 1.5
 _WORTH_IT = 0.5  # What must be left of the error, at most.
-_TIMED_FEEDS = 16
+_MAX_TRIALS = 6
 
 
-def _errors_by_sample(referee: Referee, trial: Trial, output: int) -> dict[int, float]:
-    known = referee.entry(trial.candidate).errors
-    distance = referee.judge.distance
-    return {s: float(typical(known[s][output], distance)) for s in referee.parts.search if s in known}
+@dataclasses.dataclass(frozen=True)
+class CloseCalls:
+    referee: Referee
+    output: str
+    norms: dict[int, float]  # By sample: the original's shortest row.
+    authority: Trial
+
+    def rules(self) -> list[Referring]:
+        thresholds = np.quantile([*self.norms.values()], _SHARES)
+        return [
+            Referring(self.output, float(threshold), float(share), self.authority.candidate)
+            for share, threshold in zip(_SHARES, thresholds, strict=True)
+        ]
+
+    def share_left(self, trial: Trial) -> float:
+        """Of its error, under the widest rule."""
+        referee, threshold = self.referee, self.rules()[-1].min_norm
+        known, output = referee.entry(trial.candidate).errors, referee.judge.outputs.index(self.output)
+        errors = {s: typical(known[s][output], referee.judge.distance) for s in self.norms if s in known}
+        kept = [error * (self.norms[sample] >= threshold) for sample, error in errors.items()]
+        return float(typical(kept) / max(typical([*errors.values()]), 1e-30))
+
+    def _timing_feeds(self) -> Sequence[Feed]:
+        """Close calls have their true share among these."""
+        picks = evenly_spaced(sorted(self.norms, key=self.norms.__getitem__), _TIMED_FEEDS)
+        return [self.referee.lab.samples[sample] for sample in sorted(picks)]
+
+    def _promising(self, trial: Trial) -> list[Referring]:
+        """The rules under which its errors would have kept the budget."""
+        referee = self.referee
+        parts = referee.parts.search, referee.parts.calibration
+        known = referee.errors_on(trial, list(self.norms))
+
+        def load(rule: Referring, part: Sequence[int]) -> float:
+            is_close = {sample: self.norms[sample] < rule.min_norm for sample in part}
+            errors = [[np.where(is_close[s], 0, rows) for rows in known[s]] for s in part]
+            return referee.judge.verdict(errors).load
+
+        return [rule for rule in self.rules() if known and max(load(rule, part) for part in parts) <= 1]
+
+    def try_on(self, ladder: Iterable[Candidate], clock: Clock) -> None:
+        """`ladder` holds ever slower and more accurate candidates."""
+        _log.info("The error sits in a few close calls: trying plans that run those again exactly")
+        referee, exact_seconds = self.referee, self.authority.rank()
+        hopes: list[tuple[float, Candidate]] = []
+        for candidate in ladder:
+            [trial] = referee.race([candidate])
+            if clock.left < 0 or trial.rank() + _SHARES[0] * exact_seconds > referee.best.rank():
+                break
+            hopes += [
+                (trial.rank() + rule.share * exact_seconds, dataclasses.replace(candidate, referring=rule))
+                for rule in self._promising(trial)
+            ]
+        referee.feeds = self._timing_feeds()
+        for seconds, candidate in sorted(hopes, key=lambda hope: hope[0])[:_MAX_TRIALS]:
+            if seconds < referee.best.rank():
+                referee.attempt(candidate)
 
 
-def referrals(referee: Referee, ground: Candidate) -> tuple[list[tuple[Referring, float]], Sequence[Feed]]:
-    """The rules worth trying, each with the seconds that it is expected to add to a mean call.
-
-    Also the feeds to time them on, among which close calls have their true share.
-    """
+def close_calls(referee: Referee, ground: Candidate) -> CloseCalls | None:
+    """None, unless the candidates that missed the budget did so on a few samples with short rows."""
     trials = list(referee.trials.values())
     missed = [
         t
         for t in trials
-        if t.verdict and 1 < t.load < np.inf and t.verdict.bound > _HEAVY_TAIL * t.verdict.error
+        if t.verdict and 1 < t.load < math.inf and t.verdict.bound > _HEAVY_TAIL * t.verdict.error
     ]
     if not missed or missed[0].verdict is None:
-        return [], referee.feeds
+        return None
     exact = [
         trial
         for trial in trials
-        if trial.candidate.is_exact and trial.rank() < np.inf and trial.candidate.settings.rows is None
+        if trial.candidate.is_exact and trial.rank() < math.inf and trial.candidate.settings.rows is None
         if trial.candidate.settings.shapes in ((), ground.settings.shapes)
     ]
     authority = next((trial for trial in sorted(exact, key=Trial.rank) if referee.verify_exact(trial)), None)
-    if authority is None:
-        return [], referee.feeds
     name = missed[0].verdict.output
     output, samples = referee.judge.outputs.index(name), referee.parts.calibration + referee.parts.search
     first = referee.lab.original_outputs(samples[0])[output]
-    if not (isinstance(first, np.ndarray) and first.dtype.kind == "f" and first.ndim):
-        return [], referee.feeds
+    if authority is None or not (isinstance(first, np.ndarray) and first.dtype.kind == "f" and first.ndim):
+        return None
     norms = {sample: shortest_row(referee.lab.original_outputs(sample)[output]) for sample in samples}
-    thresholds = np.quantile([*norms.values()], _SHARES)
-
-    def share_left(trial: Trial) -> float:
-        errors = _errors_by_sample(referee, trial, output)
-        kept = [error * (norms[sample] >= thresholds[-1]) for sample, error in errors.items()]
-        return float(typical(kept) / max(typical([*errors.values()]), 1e-30))
-
-    if not np.isfinite(thresholds).all() or min(map(share_left, missed)) > _WORTH_IT:
-        return [], referee.feeds
-    _log.info("The error sits in a few close calls: trying plans that run those again exactly")
-    picks = evenly_spaced(sorted(samples, key=norms.__getitem__), _TIMED_FEEDS)
-    rules = [
-        (Referring(name, float(threshold), share, authority.candidate), share * authority.rank())
-        for share, threshold in zip(_SHARES, thresholds, strict=True)
-    ]
-    return rules, [referee.lab.samples[sample] for sample in sorted(picks)]
+    found = CloseCalls(referee, name, norms, authority)
+    is_worth_it = np.isfinite([*norms.values()]).all() and min(map(found.share_left, missed)) <= _WORTH_IT
+    return found if is_worth_it else None

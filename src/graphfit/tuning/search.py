@@ -24,7 +24,7 @@ from graphfit.tuning.grounds import Grounds
 from graphfit.tuning.journal import Entry, cache_for
 from graphfit.tuning.mixing import Mixer
 from graphfit.tuning.referee import Protocol, Referee
-from graphfit.tuning.referral import referrals
+from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Request
 from graphfit.tuning.shaping import Shaping
 from graphfit.tuning.traffic import Parts
@@ -133,6 +133,7 @@ class Search:
         self.baselines += map(referee.enter, others)
         for trial in referee.race([trial.candidate for trial in self.baselines]):
             referee.measure_error(trial)
+        self.baselines = self.grounds.drop_needless(self.baselines)
 
     def _contest_baselines(self, candidates: Sequence[Candidate]) -> None:
         self.baselines += map(self.referee.enter, candidates)  # First, since an interrupt may come any time.
@@ -187,14 +188,10 @@ class Search:
         referee.measure_error(referee.enter(ground))
         self.mixer = Mixer(referee, ground, costs)
         self.mixer.run(clock.share(0.7))
+        may_refer = request.is_lossy and not request.options.single_stage
+        if may_refer and (close := close_calls(referee, ground)):
+            close.try_on(self.mixer.ladder(), clock.share(0.5))
         self._finishing_forms(ground, costs, clock)
-        if request.is_lossy and not request.options.single_stage:
-            rules, referee.feeds = referrals(referee, ground)
-            for rule, seconds in rules:
-                Mixer(referee, dataclasses.replace(ground, referring=rule), costs, seconds).run(
-                    clock.share(0.5)
-                )
-            self._finishing_forms(ground, costs, clock)
 
     def _finishing_forms(self, ground: Candidate, costs: Costs, clock: Clock) -> None:
         """Try each on the incumbent. One that is much faster but too lossy gets a mix of its own."""
