@@ -82,10 +82,10 @@ class Grounds:
     def best(self, wholes: Sequence[Trial], clock: Clock) -> Candidate:
         """Within the budget or not. Verifying is slow, so the steps on the way wait until the end for it."""
         ground = self._reformed(self._shaped(wholes), clock.share(0.2))
-        hurry = clock.share(0.06)
-        for setting in ground.untried_settings():
-            if hurry.left > 0:
-                ground = self._prefer(ground, [ground.with_options(setting)], may_differ=False)
+        # The most promising setting may change what is worth mixing. The others wait for the winner.
+        ground = self._prefer(
+            ground, [*map(ground.with_options, ground.untried_settings()[:1])], may_differ=False
+        )
         self._referee.contest(self._raced)
         return ground
 
@@ -93,6 +93,8 @@ class Grounds:
         self, ground: Candidate, rivals: Sequence[Candidate], or_equal: bool = False, may_differ: bool = True
     ) -> Candidate:
         """The fastest, unless it costs accuracy."""
+        if not rivals:
+            return ground
         referee = self._referee
         [standing] = referee.race([ground])
         self._raced += rivals
