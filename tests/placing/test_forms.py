@@ -94,6 +94,7 @@ def test_a_float_model_reaches_an_integer_npu_as_far_as_the_budget_allows():
         plan = placed(convnet(), "ethos-u55", max_error=budget, **options)
         assert error_against(convnet(), graphfit.load(plan), fresh) <= budget
         assert illegal_ops(plan, {name: shipped(name) for name in ("ethos-u55", "host")}) == []
-        assert budget < 0.1 or set(types(plan, "Conv")) <= {("ethos-u55", "int8"), ("ethos-u55", "uint8")}
+        assert budget < 0.1 or set(types(plan, "Conv")) == {("ethos-u55", "int8")}
         costs.append(plan.summary.cost)
+    assert all("budget" in each.reason for each in plan.summary.boundaries)
     assert costs[0] < costs[1] <= plan.summary.cost_on_cpu

@@ -178,7 +178,10 @@ class Menu:
         found = {}
         for alternative, choice in choices.items():
             if forms.quantizes(unit, alternative):
-                if noise is None:
+                signed = choices.get(msgspec.structs.replace(alternative, precision="int8"))
+                # Where the two types cost the same, the solver would mix them at random.
+                is_twin = alternative.precision == "uint8" and signed and signed.cost == choice.cost
+                if noise is None or is_twin:
                     continue
                 error = choice.cost.squared_error + noise
                 choice = choice._replace(cost=msgspec.structs.replace(choice.cost, squared_error=error))

@@ -53,8 +53,10 @@ class Explainer:
             for index in units
             if (there := self._cheapest(index, other, self._menu.choices))
         }
-        if not extra:
-            return units[0], other, "it takes only what no listed target supports, or it changes results"
+        if targets.by_name[other] not in targets.competing:
+            return units[0], other, "it takes only what no listed target supports"
+        if inexact := [index for index in units if index not in extra]:
+            return inexact[0], other, "it would spend more of the error budget there"
         held = (
             self._menu.choices[i][a].cost.size for i, a in enumerate(self._taken[:-1]) if a.target == other
         )

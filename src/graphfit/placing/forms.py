@@ -72,9 +72,13 @@ def calibrate(rw: Rewriter, units: Sequence[Unit], feeds: Iterable[Feed]) -> dic
     for feed in feeds:
         seen.append([_extent(finite(array)) for array in run(feed)])
     low, high, small = np.transpose(seen, (2, 1, 0))
-    return dict(
+    reaches = dict(
         zip(names, map(Reach, low.min(axis=1), high.max(axis=1), np.median(small, axis=1)), strict=True)
     )
+    for node in (unit.node for unit in units if rw.kind(unit.node) == "Relu"):
+        if (x := node.inputs[0]) and rw.has_one_reader(x):  # Its negative numbers need no room on the grid.
+            reaches[str(x.name)] = reaches[str(node.outputs[0].name)]
+    return reaches
 
 
 def _extent(array: np.ndarray) -> tuple[float, float, float]:
