@@ -12,18 +12,19 @@ from graphfit.graph.identity import attributes_key
 from graphfit.graph.origin import set_origin
 from graphfit.graph.quantization import quantization_of
 from graphfit.passes.registry import Pass
+from graphfit.passes.tflite.convolutions import is_bias
 from graphfit.rewrite import Rewriter
 
 _SAMPLED_ELEMENTS = 64
 
 
 def merge_equal_constants(rw: Rewriter) -> None:
-    """Keep one of each set of initializers that are equal bit for bit."""
+    """Keep one of each set of initializers that are equal bit for bit. TFLite's biases stay apart."""
     for graph in dict.fromkeys(node.graph for node in rw.nodes()):
         assert graph is not None
         alike: dict[Hashable, list[ir.Value]] = {}
         for value in graph.initializers.values():
-            array = None if value.is_graph_output() else rw.constant(value)
+            array = None if value.is_graph_output() or is_bias(value) else rw.constant(value)
             if array is not None:
                 # Weights that differ do so within a few elements, and are then never read in full.
                 sample = (

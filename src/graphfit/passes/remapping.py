@@ -8,7 +8,7 @@ from graphfit.passes import affine, fusions
 from graphfit.passes.axes import estimated_bytes, own_producer
 from graphfit.passes.linear import FLOATS, LINEAR, copy_is_costly, linear_ending_at, rebuild
 from graphfit.passes.registry import Pass
-from graphfit.passes.tflite import activations, integers, products
+from graphfit.passes.tflite import activations, convolutions, integers, products
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 
@@ -115,6 +115,7 @@ REMAPPING = Pass(
         shifted_hard_sigmoid_to_clip,
         products.weights_to_fully_connected,
         activations.fuse_activation,
+        convolutions.own_bias,
         *integers.RULES,
     ],
     order=130,

@@ -7,7 +7,9 @@ pytest.importorskip("ai_edge_litert")
 from ai_edge_litert import schema_py_generated as tfl
 
 import graphfit
-from graphfit.formats import dialect_of
+from graphfit.formats import dialect_of, read_model
+from graphfit.passes.tflite.convolutions import compute_neighbours_at_once
+from graphfit.pipeline import run_hooks
 from tests.tflite_models import (
     RELU,
     RELU6,
@@ -230,3 +232,34 @@ def test_products_out_of_order_stay():
     report = graphfit.optimize(converted((0, 2, 1))).report
     assert any("in order" in each.reason for record in report.passes for each in record.declined)
     assert report.verification.status == "verified" and not report.rolled_back
+
+
+def test_no_two_convolutions_share_a_bias():
+    net = Net()
+    x, shared = net.input(1, 4, 4, 2), net.constant(weights(2))
+    for seed, bias in enumerate([shared, shared, weights(2)]):
+        x = net.same(
+            "CONV_2D", x, weights(2, 3, 3, 2, seed=seed), bias, options=tfl.Conv2DOptionsT(SAME, 1, 1)
+        )
+    graph = tfl.ModelT.InitFromPackedBuf(assert_becomes(net.file(x), "CONV_2D " * 3)).subgraphs[0]
+    assert len({op.inputs[2] for op in graph.operators}) == 3
+
+
+@pytest.mark.parametrize(
+    ("width", "outputs", "stride", "padding", "ops"),
+    [
+        (32, 1, 1, SAME, "CONV_2D RESHAPE"),
+        (16, 4, 2, SAME, "CONV_2D RESHAPE"),
+        (15, 4, 2, SAME, "CONV_2D RESHAPE"),
+        (12, 3, 1, VALID, "CONV_2D RESHAPE"),
+        (30, 1, 1, SAME, "CONV_2D"),
+        (32, 8, 1, SAME, "CONV_2D"),
+    ],
+)
+def test_neighbouring_pixels_become_channels(width, outputs, stride, padding, ops):
+    net = Net()
+    file = net.file(net.conv(net.input(-1, 5, width, 4), outputs, 3, stride, padding, RELU))
+    model = run_hooks(read_model(file), [compute_neighbours_at_once])
+    after = dialect_of(model).serialize(model)
+    assert ops_of(after) == ops.split()
+    assert_same_outputs(file, after, batch=3)
