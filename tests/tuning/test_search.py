@@ -12,9 +12,9 @@ from graphfit.measure.cache import Cache
 from graphfit.measure.clock import Clock
 from graphfit.measure.error import sample_errors
 from graphfit.measure.worker import Worker
-from graphfit.placement.alternatives import Placement
+from graphfit.placement.alternatives import Alternative, Cost, Costs, Placement, SiteOption
 from graphfit.precision.recipes import STATIC
-from graphfit.tuning import study
+from graphfit.tuning import finishing, study
 from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Options, Request
 from graphfit.tuning.routing import Router
@@ -62,6 +62,19 @@ def test_running_close_calls_again_removes_most_of_a_classifiers_error(search_of
     referring = referee.enter(dataclasses.replace(candidate, referring=rule))
     assert referee.verify(referring)
     assert referring.verdict.error < plain.verdict.error / 10
+
+
+def test_int8_layers_move_to_another_engine_only_where_they_were_studied(search_of):
+    search = search_of(
+        perceptron(), samples=samples(64, 4, 64), max_error=0.2, targets="ort:cpu,openvino:cpu"
+    )
+    candidate, other = all_in_int8(search), Alternative("openvino:cpu", "float32")
+    studied = [SiteOption(site, recipe, 0, other, Cost(0)) for site, recipe in candidate.placement.recipes]
+    assert not list(finishing._on_other_targets(candidate, Costs([], studied[1:], [])))
+    [moved] = finishing._on_other_targets(candidate, Costs([], studied, []))
+    assert set(moved.placement.pieces) == {other}
+    assert moved.placement.recipes == candidate.placement.recipes
+    assert search.referee.verify(search.referee.enter(moved))
 
 
 def test_errors_that_all_samples_share_give_no_referral(search_of):

@@ -104,7 +104,8 @@ class Candidate:
         if settings.rows:
             words += ["padding trimmed"] * bool(settings.rows.mask)
             words += [f"{settings.rows.replicas} replicas"] * (settings.rows.replicas > 1)
-        words += [f"{key}={value}" for _, key, value in settings.options]
+        used = {each.target for each in self.placement.pieces}
+        words += [f"{key}={value}" for target, key, value in settings.options if target in used]
         return ", ".join([*words, f"{settings.threads} thread{'s' * (settings.threads > 1)}"])
 
 

@@ -15,11 +15,12 @@ from graphfit.measure.clock import Clock
 from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
 from graphfit.pipeline import optimize
-from graphfit.placement.alternatives import Costs, Link
+from graphfit.placement.alternatives import Link
 from graphfit.plan.schema import Route, Stage
 from graphfit.tuning import study
 from graphfit.tuning.branches import side_by_side
 from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial, options_of
+from graphfit.tuning.finishing import finish
 from graphfit.tuning.grounds import Grounds
 from graphfit.tuning.journal import Entry, cache_for
 from graphfit.tuning.mixing import Mixer
@@ -32,7 +33,6 @@ from graphfit.tuning.traffic import Parts
 _log = logging.getLogger("graphfit")
 TIMING_SECONDS = 0.25  # For each candidate in a race.
 _MAX_TIMING_FEEDS = 16
-_WORTH_A_MIX = 0.95
 _INT8_REACH = 4  # Int8 cannot make up for a target that is this much slower than the incumbent.
 
 
@@ -191,23 +191,7 @@ class Search:
         may_refer = request.is_lossy and not request.options.single_stage
         if may_refer and (close := close_calls(referee, ground)):
             close.try_on(self.mixer.ladder(), clock.share(0.5))
-        self._finishing_forms(ground, costs, clock)
-
-    def _finishing_forms(self, ground: Candidate, costs: Costs, clock: Clock) -> None:
-        """Try each on the incumbent. One that is much faster but too lossy gets a mix of its own."""
-        referee = self.referee
-        for form in self.grounds.forms(after_int8=True):
-            best = referee.best.candidate
-            forms = (*best.settings.forms, form.name)
-            if form.name in best.settings.forms or not best.builder.is_changed_by(
-                form, best.placement, best.settings
-            ):
-                continue
-            [trial] = referee.contest([best.with_settings(forms=forms)])
-            referee.tidy()
-            share = trial.rank() / referee.best.rank()
-            if form.lossy and share < _WORTH_A_MIX and not best.referring:
-                Mixer(referee, ground.with_settings(forms=forms), costs, slowdown=share).run(clock.share(0.4))
+        finish(referee, self.grounds.forms(after_int8=True), ground, costs, clock)
 
     def on_other_threads(self, candidate: Candidate) -> list[Candidate]:
         """Small calls can be faster on fewer threads."""

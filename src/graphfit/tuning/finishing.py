@@ -1,0 +1,66 @@
+"""Forms for the finished stages. Each pays on some engines only, so they can change which one is fastest."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from graphfit.measure.clock import Clock
+from graphfit.passes.forms import Form
+from graphfit.placement.alternatives import Alternative, Costs, Placement
+from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.mixing import Mixer
+from graphfit.tuning.referee import Referee
+
+_WORTH_A_MIX = 0.95
+_CONTENDER = 1.25  # Forms do not make up for a target that is this much slower without them.
+
+
+def _in_form(candidate: Candidate, form: Form) -> Candidate | None:
+    """None if the form matches nothing that is left."""
+    settings = candidate.settings
+    if form.name in settings.forms or not candidate.builder.is_changed_by(
+        form, candidate.placement, settings
+    ):
+        return None
+    return candidate.with_settings(forms=(*settings.forms, form.name))
+
+
+def _on_other_targets(candidate: Candidate, costs: Costs) -> Iterator[Candidate]:
+    """With the same layers in int8, where those were studied, and the rest in float32."""
+    layout, recipes = candidate.builder.layout, candidate.placement.recipes
+    group = max((recipe for _, recipe in recipes), default=0)
+    for name, target in layout.targets.items():
+        alternative = Alternative(name, "float32", group)
+        studied = {(each.site, each.recipe) for each in costs.sites if each.alternative == alternative}
+        whole = layout.everywhere(alternative)
+        if (
+            target not in candidate.targets
+            and studied >= set(recipes)
+            and layout.spread(alternative) == whole
+        ):
+            yield dataclasses.replace(candidate, placement=Placement(whole.pieces, recipes))
+
+
+def _in_its_best_forms(referee: Referee, trial: Trial, forms: Sequence[Form]) -> Trial:
+    for form in forms:
+        if not form.lossy and (candidate := _in_form(trial.candidate, form)):
+            [rival] = referee.race([candidate], trial)
+            trial = rival if referee.is_faster(rival, trial) else trial
+    return trial
+
+
+def finish(referee: Referee, forms: Sequence[Form], ground: Candidate, costs: Costs, clock: Clock) -> None:
+    """Try each form on the incumbent. One that is much faster but too lossy gets a mix of its own."""
+    plain = referee.best
+    for form in forms:
+        if candidate := _in_form(referee.best.candidate, form):
+            [trial] = referee.contest([candidate])
+            referee.tidy()
+            share = trial.rank() / referee.best.rank()
+            if form.lossy and share < _WORTH_A_MIX and not candidate.referring:
+                base = ground.with_settings(forms=candidate.settings.forms)
+                Mixer(referee, base, costs, slowdown=share).run(clock.share(0.4))
+    if any(_in_form(plain.candidate, form) for form in forms if not form.lossy):
+        for rival in referee.race(list(_on_other_targets(plain.candidate, costs)), plain):
+            if rival.rank() < _CONTENDER * plain.rank():
+                referee.offer(_in_its_best_forms(referee, rival, forms))
+                referee.tidy()
