@@ -1,6 +1,7 @@
 """Keeps the incumbent: the fastest candidate that is verified to keep the budget."""
 
 import contextlib
+import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -11,8 +12,9 @@ import numpy as np
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, SampleErrors, Verdict
-from graphfit.measure.error import overall_error, sample_errors
+from graphfit.measure.error import overall_error, sample_errors, top1, typical
 from graphfit.measure.lab import Lab
+from graphfit.measure.spikes import spike_load
 from graphfit.measure.timing import Timing
 from graphfit.placement.merge import remove_files, size_of
 from graphfit.report.summary import spell_error, spell_time
@@ -192,6 +194,32 @@ class Referee:
             load = max(load, self.verdict_on(candidate, calibration).load)
         return confirmed, load
 
+    def _spike_load(self, candidate: Candidate) -> float:
+        judge = self.judge
+        if self.is_known_exact(candidate) or judge.budget.aggregate != "rms" or judge.distance is top1:
+            return 0.0
+
+        def load(output: int, limit: float) -> float:
+            own, *others = (
+                {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
+                for entry in (self.entry(candidate), *self.journal.values())
+            )
+            spared = {
+                s for s, error in own.items() if candidate.referring and error <= self.protocol.rounding
+            }
+            return spike_load(own, others, limit, spared)
+
+        return max(itertools.starmap(load, enumerate(judge.limits)))
+
+    def _reconsider(self) -> None:
+        """Later candidates may show that an earlier one passed by luck."""
+        verified = [trial for trial in self.trials.values() if trial.is_verified]
+        for trial in verified:
+            trial.load = max(trial.load, self._spike_load(trial.candidate))
+        if not self.best.is_verified:
+            _log.info("Withdrew %s: other candidates show rare, large errors", self.best.candidate)
+            self.incumbent = min(verified, key=lambda t: (t.load > 1, t.size > self.max_bytes, t.rank()))
+
     def verify_exact(self, trial: Trial) -> bool:
         return trial.candidate.is_exact and self.verify(trial) and self.is_known_exact(trial.candidate)
 
@@ -201,6 +229,7 @@ class Referee:
         if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
             with self._at_risk(trial):
                 trial.confirmed, trial.load = self._confirm(trial.candidate, trial.verdict)
+                trial.load = max(trial.load, self._spike_load(trial.candidate))
         return trial.is_verified
 
     def is_faster(self, trial: Trial, rival: Trial) -> bool:
@@ -258,6 +287,7 @@ class Referee:
             outcome = "no faster" if trial.load <= 1 else f"{trial.load:.2f}x the budget with its margin"
             spelled = spell_time(trial.seconds), spell_error(trial.verdict.error)
             _log.info("Tried %s, error %s (%s): %s", *spelled, outcome, trial.candidate)
+        self._reconsider()
         self.tidy()
         return trial
 

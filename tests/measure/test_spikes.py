@@ -1,0 +1,26 @@
+from graphfit.measure.spikes import spike_load
+
+
+def errors(noise, **spikes):
+    return dict.fromkeys(range(128), noise) | {int(name[1:]): size for name, size in spikes.items()}
+
+
+FLIPPING = errors(0.0025, s3=0.21, s40=0.16, s77=0.15, s90=0.19)
+
+
+def test_clean_samples_do_not_clear_a_candidate_whose_noisier_sibling_flips():
+    assert spike_load(errors(0.0007), [FLIPPING], 0.02) > 1
+    assert spike_load(errors(0.00001), [FLIPPING], 0.02) < 1
+
+
+def test_spikes_that_the_budget_can_take_do_not_count():
+    assert spike_load(errors(0.0007), [FLIPPING], 0.05) == 0
+
+
+def test_spikes_on_calls_that_run_again_exactly_do_not_count():
+    assert spike_load(errors(0.0007), [FLIPPING], 0.02, spared={3, 40, 77, 90}) == 0
+
+
+def test_a_sibling_that_is_merely_noisy_or_broken_says_nothing():
+    siblings = [errors(0.015, s1=0.16), errors(0.5, s1=30), errors(0.001, s1=float("inf"))]
+    assert spike_load(errors(0.007), siblings, 0.02) == 0
