@@ -133,6 +133,41 @@ def test_outputs_belong_to_the_caller_and_inputs_may_be_any_view(tmp_path, devic
 
 
 @on_each_device
+def test_an_axis_of_one_element_may_be_reversed(tmp_path, device):
+    feed = {"x": IMAGES[0]["x"][::-1]}
+    assert error_of(compiled(tmp_path, convnet(), device).caller(), convnet(), [feed]) < 1e-5
+
+
+@on_each_device
+def test_the_programs_default_device_changes_nothing(tmp_path, device):
+    with torch.device("meta"):
+        assert error_of(compiled(tmp_path, encoder(), device).caller(), encoder(), TEXTS) < 1e-5
+
+
+@on_each_device
+def test_a_first_call_in_inference_mode_does_not_spoil_later_ones(tmp_path, device):
+    model = model_of("g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=weights(64, 64))
+    call, feeds = compiled(tmp_path, model, device).caller(), samples(2, 4096, 64)
+    with torch.inference_mode():
+        call(feeds[0])
+    assert error_of(call, model, feeds) < 1e-5
+
+
+@pytest.mark.parametrize("level", ["highest", "high", "medium"])
+@pytest.mark.parametrize("tf32", [False, True])
+def test_the_programs_matmul_precision_is_put_back(level, tf32):
+    from graphfit.engines.torch.modes import on_cuda
+
+    torch.set_float32_matmul_precision(level)
+    try:
+        with on_cuda(tf32, has_fixed_sizes=True):
+            assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
+        assert torch.get_float32_matmul_precision() == level and torch.backends.cudnn.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@on_each_device
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_large_inputs_and_outputs_arrive_whole(tmp_path, device, precision):
     model = model_of("g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=weights(64, 64))
@@ -162,6 +197,7 @@ def test_threads_may_call_at_once(tmp_path, device):
             'Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , scales)',
             [1, 1, 2, 2],
         ),
+        ('Resize<mode = "linear">(x, , scales)', [1, 1, 1.1, 1.05]),
         ('Resize<mode = "cubic">(x, , scales)', [1, 1, 1.5, 2]),
         ("ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 2], output_padding = [1, 1]>(x, w, b)", []),
         ('ConvTranspose<strides = [2, 2], auto_pad = "SAME_LOWER">(x, w, b)', []),

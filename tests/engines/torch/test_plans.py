@@ -1,5 +1,7 @@
 """Plans with stages on torch, by hand and from `tune`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,16 @@ def test_values_stay_on_the_device_only_between_its_own_stages(tmp_path, device)
     assert a.device.type == device and isinstance(second({"a": a})[0], np.ndarray)
     session = graphfit.load(exact_plan(tmp_path, scaling(1), Route(stages)))
     assert [session.run(None, {"x": X["x"] * k})[0][0, 0] for k in (1, 2)] == [16, 32]
+
+
+@on_each_device
+def test_a_stage_may_run_op_by_op_while_other_threads_record(tmp_path, device):
+    first = stage_of(tmp_path, scaling(2, "x", "a"), f"torch:{device}", options={"cuda_graph": "off"})
+    second = stage_of(tmp_path, scaling(3, "a", "y"), f"torch:{device}")
+    session = graphfit.load(exact_plan(tmp_path, scaling(1), Route([first, second])))
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: session.run(None, {"x": np.ones((n, 2), np.float32)}), range(1, 41))
+        assert [y.sum() for [y] in results] == [12 * n for n in range(1, 41)]
 
 
 @needs_cuda

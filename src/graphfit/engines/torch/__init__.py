@@ -8,6 +8,7 @@ import torch
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import Feed, Kernel, Settings
+from graphfit.engines.torch.modes import CARD
 from graphfit.engines.torch.stage import Stage, switches
 
 _AMPERE = (8, 0)
@@ -19,14 +20,14 @@ def version() -> str:
 
 def device_name(device: str) -> str | None:
     if device == "cuda" and torch.cuda.is_available():
-        return torch.cuda.get_device_name()
+        return torch.cuda.get_device_name(CARD)
     return f"the GPU of {cpu.name()}" if device == "mps" and torch.backends.mps.is_available() else None
 
 
 def precisions(device: str) -> tuple[str, ...]:
     if device == "cpu":
         return cpu.float_precisions()
-    if device == "cuda" and torch.cuda.get_device_capability() >= _AMPERE:
+    if device == "cuda" and torch.cuda.get_device_capability(CARD) >= _AMPERE:
         return ("float32", "tfloat32", "float16", "bfloat16")
     return ("float32", "float16")
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from graphfit.engines.torch.ops.shapes import host_tensor
 from graphfit.engines.torch.ops.table import TABLE, Mask, Weights, attributes_of, op
 
 
@@ -31,7 +32,7 @@ _ACTIVATIONS: list[Callable[[Tensor], Tensor]] = [
 ]
 _SMOOTH = {"Add", "Div", "Erf", "HardSigmoid", "Mul", "Pow", "Sigmoid", "Softplus", "Tanh"}
 _LONGEST_ACTIVATION = 9
-_PROBE = torch.logspace(-3, 5, 65, dtype=torch.float64).outer(torch.tensor([-1, 1])).flatten()
+_PROBE = host_tensor(np.outer(np.logspace(-3, 5, 65), [-1, 1]).flatten(), torch.float64)
 
 
 def _constant(value: ir.Value | None) -> ir.TensorProtocol | None:
@@ -83,7 +84,7 @@ def _on_probe(value: ir.Value | None, x: ir.Value, ranks: list[int], depth: int)
         return _PROBE
     if (number := _number(value)) is not None:
         ranks.append(number.ndim)
-        return torch.tensor(number.item(), dtype=_PROBE.dtype)
+        return host_tensor(number.item(), _PROBE.dtype)
     node = value.producer() if value and depth else None
     if node is None or node.op_type not in _SMOOTH:
         return None

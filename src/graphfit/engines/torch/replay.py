@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphfit.engines.torch.modes import on_threads
+from graphfit.engines.torch.modes import CARD, on_threads
 from graphfit.engines.torch.ops.shapes import tensor_of
 from graphfit.engines.torch.program import Function
 
@@ -15,7 +15,7 @@ _LARGE_ELEMENTS = 1 << 17  # From here on, copying on several threads pays for w
 
 
 def _pinned_like(tensor: Tensor) -> Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
 
 
 def _as_small_array(tensor: Tensor) -> np.ndarray | None:
@@ -28,7 +28,7 @@ class Recorder:
     """Its graphs share their scratch memory, so only one may run at a time."""
 
     def __init__(self) -> None:
-        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(CARD)
 
     def record(self, work: Callable[[], None]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
@@ -86,7 +86,7 @@ class Replay:
     def _handed_over(self, y: Tensor, array: np.ndarray | None) -> Any:
         if array is not None:
             return array.copy()
-        return y if y.is_cuda else self._copy(torch.empty(y.shape, dtype=y.dtype), y).numpy()
+        return y if y.is_cuda else self._copy(torch.empty(y.shape, dtype=y.dtype, device="cpu"), y).numpy()
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         for (source, array), value in zip(self._sources, values, strict=True):
@@ -95,5 +95,5 @@ class Replay:
             else:
                 self._copy(source, value if source.is_cuda else tensor_of(value))
         self._graph.replay()
-        torch.cuda.current_stream().synchronize()
+        torch.cuda.current_stream(CARD).synchronize()
         return [self._handed_over(*output) for output in self._outputs]

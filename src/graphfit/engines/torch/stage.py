@@ -1,7 +1,7 @@
 """A compiled stage: from numpy arrays to the device, through the program, and back."""
 
 import contextlib
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,8 @@ def switches(settings: Settings) -> dict[str, bool]:
 class Stage:
     def __init__(self, path: Path, outputs: Sequence[str], settings: Settings) -> None:
         self._settings, self._outputs, self._is_on = settings, list(outputs), switches(settings)
-        form = Form(
-            torch.device(settings.device), _HALVES.get(settings.precision), self._is_on["channels_last"]
-        )
+        device = modes.CARD if settings.device == "cuda" else torch.device(settings.device)
+        form = Form(device, _HALVES.get(settings.precision), self._is_on["channels_last"])
         wanted = [fusions.linear, fusions.activation]
         wanted += [fusions.attention] * self._is_on["fused_attention"]
         wanted += [fusions.rectified_convolution] * self._is_on["fused_convolution"]
@@ -55,11 +54,18 @@ class Stage:
         )
         self._functions: dict[tuple[Any, ...], Function] = {}
 
-    def mode(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def mode(self) -> Iterator[None]:
+        """Sets aside what the caller has set. Later calls could not fill a buffer made in inference mode."""
         settings = self._settings
-        if settings.device == "cuda":
-            return modes.on_cuda(settings.precision != "float32", self._has_fixed_sizes)
-        return modes.on_threads(settings.threads)
+        with torch.autocast(settings.device, enabled=False), torch.inference_mode(False):
+            if settings.device == "cuda":
+                tf32 = settings.precision != "float32"
+                with torch.cuda.device(modes.CARD), modes.on_cuda(tf32, self._has_fixed_sizes):
+                    yield
+            else:
+                with modes.on_threads(settings.threads):
+                    yield
 
     def values(self, feed: Feed) -> list[Any]:
         return [feed[name] if name in feed else self.program.defaults[name] for name in self.program.shapes]
@@ -75,12 +81,11 @@ class Stage:
         return [x for x, is_size in zip(values, self.program.takes_sizes, strict=True) if not is_size]
 
     def _op_by_op(self, values: Sequence[Any], resident: Sequence[bool]) -> list[Any]:
-        with self.mode(), torch.autocast(self._settings.device, enabled=False):
+        with self.mode():
             results = self.program.module(*self.tensors(values))
-        if any(resident):
-            torch.get_device_module(
-                self.program.device
-            ).synchronize()  # Or the next stage would get its time.
+            # Or the next stage would get its time. Outside the mode, it could break another's recording.
+            if any(resident):
+                torch.get_device_module(self.program.device).synchronize()
         stays = iter(resident)
         # Always a copy, since a result may be a view of an input or a weight.
         return [
@@ -91,7 +96,7 @@ class Stage:
     def _record(
         self, recorder: Recorder, key: tuple[Any, ...], values: Sequence[Any], resident: Sequence[bool]
     ) -> Replay:
-        with self.mode(), torch.autocast("cuda", enabled=False):
+        with self.mode():
             tensors = self.tensors(values)
             inputs = [x.clone(memory_format=torch.contiguous_format) for x in self._data(tensors)]
             function = self._functions.get(key)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from graphfit.engines.torch.ops.shapes import host_tensor
 from graphfit.engines.torch.ops.table import Indices, Ints, op
 
 Reduction = Literal["none", "add", "mul", "max", "min"]
@@ -15,7 +16,7 @@ _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 def index_bounds(x: Tensor, indices: Tensor, kind: str, axis: int, batch_dims: int) -> Tensor:
     """The least and the greatest index that an op of this kind may be given."""
-    limits = torch.tensor(x.shape[batch_dims:][: indices.shape[-1]] if kind.endswith("ND") else x.shape[axis])
+    limits = host_tensor(x.shape[batch_dims:][: indices.shape[-1]] if kind.endswith("ND") else x.shape[axis])
     return torch.stack([-limits, limits - 1])
 
 

@@ -105,6 +105,8 @@ def resize(
             new[axis], factors[axis] = sizes[index], sizes[index] / max(x.shape[axis], 1)
         elif scales:
             new[axis], factors[axis] = int(np.float32(scales[index]) * x.shape[axis]), scales[index]
+    if new == list(x.shape):  # ONNX Runtime then ignores the scales.
+        return x
     if (result := _in_one_kernel(x, new, factors, mode, coordinates, nearest_mode)) is not None:
         return result
     for axis, (old, factor) in enumerate(zip(x.shape, factors, strict=True)):

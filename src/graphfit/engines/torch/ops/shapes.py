@@ -15,7 +15,14 @@ from graphfit.engines.torch.ops.table import Floats, Ints, OnHost, op
 
 def tensor_of(array: np.ndarray) -> Tensor:
     """Shares the array's memory where torch can."""
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    array = np.require(array, requirements=["C", "W"])
+    # A reversed axis of one element still counts as contiguous.
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
+def host_tensor(numbers: Any, dtype: torch.dtype = torch.int64) -> Tensor:
+    """The program around us may have made a GPU torch's default device."""
+    return torch.tensor(numbers, dtype=dtype, device="cpu")
 
 
 @op("Constant")
@@ -30,18 +37,18 @@ def constant(
     if value is not None:
         return tensor_of(value.numpy())
     if value_int is None and value_ints is None:
-        return torch.tensor(value_floats if value_float is None else value_float, dtype=torch.float32)
-    return torch.tensor(value_ints if value_int is None else value_int, dtype=torch.int64)
+        return host_tensor(value_floats if value_float is None else value_float, torch.float32)
+    return host_tensor(value_ints if value_int is None else value_int)
 
 
 @op("Shape")
 def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return torch.tensor(x.shape[start:end], dtype=torch.int64)
+    return host_tensor(x.shape[start:end])
 
 
 @op("Size")
 def size(x: Tensor) -> Tensor:
-    return torch.tensor(x.numel())
+    return host_tensor(x.numel())
 
 
 @op("ConstantOfShape")
@@ -52,7 +59,9 @@ def constant_of_shape(sizes: Ints, *, value: ir.TensorProtocol | None = None) ->
 @op("Range")
 def number_range(start: OnHost, limit: Floats, delta: Floats) -> Tensor:
     count = max(math.ceil((limit[0] - start.item()) / delta[0]), 0)
-    steps = torch.arange(count, dtype=torch.float64 if start.is_floating_point() else start.dtype)
+    steps = torch.arange(
+        count, dtype=torch.float64 if start.is_floating_point() else start.dtype, device="cpu"
+    )
     return (steps * delta[0] + start.item()).to(start.dtype)
 
 
