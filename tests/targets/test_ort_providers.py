@@ -3,7 +3,7 @@
 import pytest
 
 import graphfit
-from graphfit.engines import ort_providers
+from graphfit.engines import accelerators, ort_providers
 from graphfit.formats import read_model
 from graphfit.pipeline.toggles import resolve_toggles
 from graphfit.placement.alternatives import Alternative
@@ -20,6 +20,11 @@ on_each_provider = pytest.mark.parametrize("name", [f"ort:{device}" for device i
 def test_nothing_is_ever_sent_to_azure():
     assert "azure" not in ort_providers.providers()
     assert not [target for target in default_registry().all() if "azure" in target.name]
+
+
+@pytest.mark.skipif(accelerators.may_have_cuda(), reason="this machine may have a card")
+def test_nvidias_providers_need_its_driver():
+    assert ort_providers.device_name("cuda") is None and ort_providers.device_name("tensorrt") is None
 
 
 def test_tensorrt_is_exact_only_where_tf32_is_turned_off(monkeypatch):

@@ -14,6 +14,7 @@ from graphfit.errors import DeviceError, EngineError, first_line
 
 CPU = "CPUExecutionProvider"
 _REMOTE = "AzureExecutionProvider"  # It would send the inputs to a server.
+_OF_NVIDIA = ("cuda", "tensorrt")
 _PLUGIN_PACKAGES = ("onnxruntime_ep_", "onnxruntime_qnn")
 
 # By device and precision: the provider's options. Each states whatever would lower the precision unasked.
@@ -57,11 +58,13 @@ def providers() -> dict[str, str]:
     """By device, such as "cuda" for the CUDAExecutionProvider."""
     plugins = _plugin_providers()
     with_hardware = {each.ep_name for each in onnxruntime.get_ep_devices()}
-    return {
+    found = {
         name.removesuffix("ExecutionProvider").lower(): name
         for name in onnxruntime.get_available_providers()
         if name not in (CPU, _REMOTE) and (name not in plugins or name in with_hardware)
     }
+    # A build lists its own providers with or without their hardware.
+    return {k: name for k, name in found.items() if k not in _OF_NVIDIA or accelerators.may_have_cuda()}
 
 
 def _hardware(provider: str) -> list[onnxruntime.OrtEpDevice]:
@@ -73,7 +76,7 @@ def device_name(device: str) -> str | None:
         return None
     found = [each.device for each in _hardware(provider)]
     names = [each.metadata.get("Description") or f"{each.vendor} {each.device_id:#06x}" for each in found]
-    cards = accelerators.nvidia_cards() if device in ("cuda", "tensorrt") else []
+    cards = accelerators.nvidia_cards() if device in _OF_NVIDIA else []
     return next(iter(cards + names), provider)
 
 

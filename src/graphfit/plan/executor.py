@@ -109,7 +109,10 @@ class _Pool:
         self._idle = [self._new_caller()]
 
     def _new_caller(self) -> Call:
-        calls = stage_callers(self._stages, self._compiled, self._outputs)
+        try:
+            calls = stage_callers(self._stages, self._compiled, self._outputs)
+        except Exception as error:
+            raise _failure(error, self._stages, "The engine could not set up a call") from error
         first = self._stages[0]
         if len(calls) == 1 and first.outputs == self._outputs and set(first.inputs) >= set(self._inputs):
             return calls[0]
