@@ -8,7 +8,7 @@ from graphfit.passes.linear import linear_at
 from graphfit.rewrite import Replacement, Rewriter, rule
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
-_LANES = 16  # The output channels that engines compute at once.
+LANES = 16  # The output channels that engines compute at once.
 
 
 def is_bias(value: ir.Value) -> bool:
@@ -33,7 +33,7 @@ def compute_neighbours_at_once(node: ir.Node, rw: Rewriter) -> Replacement:
     if layer is None or layer.bias is None or layer.groups > 1 or not shape:
         return None
     (outputs, inputs, height, width), across = layer.weights.shape, rw.attribute(node, "strides")[1]
-    pixels = _LANES // outputs
+    pixels = LANES // outputs
     if pixels < 4 or width <= across or max(rw.attribute(node, "dilations")) > 1:
         return None
     if not all(isinstance(size, int) for size in shape[1:]) or shape[2] % pixels:  # type: ignore[operator]
