@@ -15,6 +15,7 @@ from graphfit.measure.worker import Worker
 from graphfit.placement.alternatives import Alternative, Cost, Costs, Placement, SiteOption
 from graphfit.precision.recipes import STATIC
 from graphfit.tuning import finishing, study
+from graphfit.tuning.journal import Entry
 from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Options, Request
 from graphfit.tuning.routing import Router
@@ -112,6 +113,30 @@ def test_a_sample_with_a_nan_does_not_turn_int8_off(search_of):
         feed["x"][0, 0] = np.nan
     search = search_of(perceptron(), samples=feeds, max_error=0.1, targets="ort:cpu")
     assert len(all_in_int8(search).placement.recipes) == 3
+
+
+def test_samples_that_leave_a_layer_no_rows_do_not_turn_int8_off(search_of):
+    model = model_of(
+        """g (float[2,4,20] x) => (float[N,6,20] y) <float zero = {0}> {
+            means = ReduceMean<axes = [1, 2], keepdims = 0>(x)  kept = Greater(means, zero)
+            rows = Compress<axis = 0>(x, kept)  y = Conv<group = 2, pads = [1, 1]>(rows, w)
+        }""",
+        w=weights(6, 2, 3),
+    )
+    search = search_of(model, samples=samples(32, 2, 4, 20), max_error=0.05, targets="ort:cpu")
+    assert len(all_in_int8(search).placement.recipes) == 1
+
+
+def test_a_plan_that_passed_by_luck_is_withdrawn(search_of):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    referee = search.referee
+    exact, lucky = referee.best, referee.enter(all_in_int8(search))
+    assert referee.verify(lucky)
+    referee.incumbent = lucky
+    referee.journal["sibling"] = Entry(errors={s: [np.array([1.0 if s < 3 else 0.03])] for s in range(64)})
+    referee.attempt(exact.candidate)
+    assert referee.best is exact
+    assert not lucky.is_verified
 
 
 def test_padded_queries_and_trimmed_batches_give_the_originals_outputs(search_of):

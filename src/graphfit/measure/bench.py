@@ -11,9 +11,8 @@ import msgspec
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Compiled, Feed, Kernel, engine
-from graphfit.errors import EngineError, first_line
 from graphfit.measure.timing import Timing, time_interleaved
-from graphfit.plan.executor import chain, compile_stage, route_call, settings_of, stage_callers
+from graphfit.plan.executor import chain, compile_stage, failure_of, route_call, settings_of, stage_callers
 from graphfit.plan.schema import Route, Stage
 
 # Compiled stages stay for later calls, up to this much in model files, or this many.
@@ -99,7 +98,9 @@ def time_stages(
     try:
         time_interleaved(chains, feeds, seconds)
     except Exception as error:  # The engines' exceptions share no base class.
-        raise EngineError(first_line(error)) from error
+        raise failure_of(
+            error, [stage for route in routes for stage in route.stages], "Timing failed"
+        ) from error
     return [[statistics.median(log[len(feeds) :]) for log in route_logs] for route_logs in logs]
 
 
@@ -116,5 +117,5 @@ def profile(place: Workplace, route: Route, feeds: Sequence[Feed]) -> list[Kerne
                 for known, feed in zip(values, inputs, strict=True):
                     known.update(zip(stage.outputs, call(feed), strict=True))
     except Exception as error:
-        raise EngineError(first_line(error)) from error
+        raise failure_of(error, route.stages, "Profiling failed") from error
     return kernels

@@ -19,7 +19,7 @@ _OUT_OF_MEMORY = re.compile(r"out.of.(memory|resources)|failed to allocate|alloc
 _DEVICE_FAULT = re.compile(r"CUDA (error|failure)|EP_FAIL")
 
 
-def _failure(error: Exception, stages: Sequence[Stage], what: str) -> EngineError:
+def failure_of(error: Exception, stages: Sequence[Stage], what: str) -> EngineError:
     devices = " or ".join(dict.fromkeys(stage.target for stage in stages if stage.device != "cpu"))
     if devices and _OUT_OF_MEMORY.search(str(error)):
         return DeviceError(
@@ -50,7 +50,7 @@ def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bo
             return Padded(stage.lengths, stage.inputs, stage.outputs, compile_for)
         return compile_for(stage.shapes)
     except Exception as error:  # The engines' exceptions share no base class.
-        raise _failure(error, [stage], f"{stage.target} could not compile the model") from error
+        raise failure_of(error, [stage], f"{stage.target} could not compile the model") from error
 
 
 def stage_callers(
@@ -112,7 +112,7 @@ class _Pool:
         try:
             calls = stage_callers(self._stages, self._compiled, self._outputs)
         except Exception as error:
-            raise _failure(error, self._stages, "The engine could not set up a call") from error
+            raise failure_of(error, self._stages, "The engine could not set up a call") from error
         first = self._stages[0]
         if len(calls) == 1 and first.outputs == self._outputs and set(first.inputs) >= set(self._inputs):
             return calls[0]
@@ -126,7 +126,7 @@ class _Pool:
         try:
             outputs = call(feed)
         except Exception as error:
-            raise _failure(error, self._stages, "The model failed on this input") from error
+            raise failure_of(error, self._stages, "The model failed on this input") from error
         self._idle.append(call)
         return outputs
 

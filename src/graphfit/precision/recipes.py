@@ -106,9 +106,11 @@ def _local_errors(
     site: Site, made: SiteRecipes, x: np.ndarray, groups: Sequence[int], rng: np.random.Generator
 ) -> Iterator[tuple[int, float]]:
     """By recipe, the squared error at each position of the site's own outputs. Clipping is left out."""
+    if not x.size:
+        return
     patches = [layer.patches(x, _PATCHES, rng) for layer in site.layers]
     for forms, recipes in ((made.static, [STATIC]), (made.dynamic, groups)):
-        if forms and x.size:
+        if forms:
             of_weights = sum(map(weights_error, site.layers, forms, patches))
             for recipe in recipes:
                 yield (
@@ -117,6 +119,7 @@ def _local_errors(
                 )
 
 
+@np.errstate(all="ignore")  # A site whose numbers overflow gets no recipe.
 def make_recipes(
     model: ir.Model,
     sites: Sequence[Site],

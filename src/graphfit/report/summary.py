@@ -68,6 +68,11 @@ def spell_time(seconds: float | None) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
+def spell_span(first: str, last: str) -> str:
+    """TensorFlow's converter names a fused op after all its parts, with semicolons between them."""
+    return " to ".join(name.partition(";")[0] for name in (first, last))
+
+
 def spell_error(error: float | None) -> str:
     return "-" if error is None else f"{error:.3g}"
 
@@ -135,7 +140,7 @@ def parts_table(summary: Summary) -> Table:
         precision = part.precision
         if part.int8_layers:
             precision = f"int8 in {part.int8_layers} of {part.layers} layers, else {precision}"
-        nodes = f"{part.nodes}: {part.first_node} to {part.last_node}"
+        nodes = f"{part.nodes}: {spell_span(part.first_node, part.last_node)}"
         rows.append(
             [str(index), part.target, precision, nodes + (f" ({part.boundary})" if part.boundary else "")]
         )

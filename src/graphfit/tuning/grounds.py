@@ -74,10 +74,9 @@ class Grounds:
         placements = list(dict.fromkeys(map(layout.spread, self.alternatives())))
         if self._request.options.single_stage:
             placements = [each for each in placements if len(set(each.pieces)) == 1]
-        return [
-            Candidate(builder, each, settings)
-            for each in placements or [layout.everywhere(layout.last_resort)]
-        ]
+        if not any(each.is_exact for each in placements):
+            placements.append(layout.everywhere(layout.last_resort))
+        return [Candidate(builder, each, settings) for each in placements]
 
     def best(self, wholes: Sequence[Trial], clock: Clock) -> Candidate:
         """Within the budget or not. Verifying is slow, so the steps on the way wait until the end for it."""

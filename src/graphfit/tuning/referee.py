@@ -164,12 +164,12 @@ class Referee:
         """On the calibration samples too, for a narrower margin, unless they flatter its fitted weights."""
         calibration, known = self.parts.calibration, self.entry(candidate).errors
         apart, together = (self.verdict_on(candidate, part) for part in (unseen, [*unseen, *calibration]))
-        if not candidate.has_rounded_weights or together.samples < len(unseen) + len(calibration):
+        if not candidate.has_rounded_weights or not known.keys() >= {*unseen, *calibration}:
             return together
         seen, fresh = (
             np.median([max(map(np.max, known[s])) for s in part]) for part in (calibration, unseen)
         )
-        return together if seen >= _FLATTERED * fresh else apart
+        return together if seen >= _FLATTERED * fresh > 0 else apart
 
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:
@@ -214,7 +214,7 @@ class Referee:
     def _reconsider(self) -> None:
         """Later candidates may show that an earlier one passed by luck."""
         verified = [trial for trial in self.trials.values() if trial.is_verified]
-        for trial in verified:
+        for trial in verified[1:]:  # The first is the model as it is.
             trial.load = max(trial.load, self._spike_load(trial.candidate))
         if not self.best.is_verified:
             _log.info("Withdrew %s: other candidates show rare, large errors", self.best.candidate)

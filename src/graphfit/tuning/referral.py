@@ -74,6 +74,8 @@ class CloseCalls:
         hopes: list[tuple[float, Candidate]] = []
         for candidate in ladder:
             [trial] = referee.race([candidate])
+            if trial.failure:
+                continue
             if clock.left < 0 or trial.rank() + _SHARES[0] * exact_seconds > referee.best.rank():
                 break
             hopes += [

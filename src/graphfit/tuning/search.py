@@ -167,7 +167,7 @@ class Search:
         return self.baselines
 
     def _is_int8_in_reach(self) -> bool:
-        return any(
+        return self.referee.best.size > self.referee.max_bytes or any(
             trial.rank() < _INT8_REACH * self.referee.best.rank()
             for trial in self.referee.trials.values()
             if all("int8" in target.precisions() for target in trial.candidate.targets)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from graphfit.passes.forms import attention, channels_last, pooling, residuals, upsampling
 from graphfit.passes.registry import Pass
+from graphfit.passes.tflite import convolutions, widening
 from graphfit.rewrite.rule import Step
 
 
@@ -26,6 +27,16 @@ FORMS: list[Form] = [
         "plain-upsampling",
         "A transposed convolution whose windows do not overlap becomes a 1x1 convolution and a shuffle",
         [upsampling.upsample_by_conv, upsampling.activate_before_shuffle],
+    ),
+    Form(
+        "neighbouring-pixels",
+        "A TFLite convolution with few outputs computes several pixels of a row as its channels",
+        [convolutions.compute_neighbours_at_once],
+    ),
+    Form(
+        "absorbed-pads",
+        "TFLite layers write the channels of zeros that a Pad would add to their results",
+        [widening.absorb_channel_pads],
     ),
     Form("merged-siblings", "Layers that read one input become one layer", ["scoped_allocator_optimization"]),
     Form(
