@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint corpus scoreboard
+.PHONY: demo test lint corpus scoreboard gpu
 
 demo: .venv/installed
 	$(BIN)/graphfit demo
@@ -20,6 +20,9 @@ corpus: .venv/installed-benchmarks
 
 scoreboard: corpus
 	$(BIN)/python -m benchmarks.scoreboard
+
+gpu: .venv/installed
+	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
