@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from graphfit.graph.dialect import Inexpressible
 from graphfit.passes.device.arithmetic import NOT_FLOAT, is_float, with_number
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
@@ -15,8 +16,15 @@ _ERF_REACH = 4.0
 _ROUGH_ERF = (2 / math.sqrt(math.pi), 4 * 0.044715 / math.sqrt(math.pi))
 
 
+def _bounded(rw: Rewriter, kind: str, x: ir.Value | None, bound: ir.Value | float) -> ir.Value:
+    """The Max or the Min of `x` and one number."""
+    if rw.opset < 8:
+        raise Inexpressible("Max and Min do not broadcast before opset 8")
+    return rw.op(kind, x, bound) if isinstance(bound, ir.Value) else with_number(rw, kind, x, bound)
+
+
 def _clamped(rw: Rewriter, x: ir.Value | None, low: float, high: float) -> ir.Value:
-    return with_number(rw, "Min", with_number(rw, "Max", x, low), high)
+    return _bounded(rw, "Min", _bounded(rw, "Max", x, low), high)
 
 
 def _tanh_of_odd_series(rw: Rewriter, x: ir.Value | None, coefficients: Sequence[float]) -> ir.Value:
@@ -74,7 +82,7 @@ def relu_to_max(node: ir.Node, rw: Rewriter) -> Replacement:
     if not is_float(rw, x):
         return NOT_FLOAT
     if rw.kind(node) == "Relu" or slope == 0:
-        return with_number(rw, "Max", x, 0)
+        return _bounded(rw, "Max", x, 0)
     return rw.op("Max" if slope <= 1 else "Min", x, with_number(rw, "Mul", x, slope))
 
 
@@ -86,9 +94,8 @@ def clip_to_bounds(node: ir.Node, rw: Rewriter) -> Replacement:
         if (index := rw.dialect.argument_index("Clip", name)) is not None:
             bound = node.inputs[index] if index < len(node.inputs) else None
         else:
-            number = rw.attribute(node, name)
-            bound = None if number is None else rw.tensor(number, rw.dtype(x))
-        result = result if bound is None else rw.op(kind, result, bound)
+            bound = rw.attribute(node, name)
+        result = result if bound is None else _bounded(rw, kind, result, bound)
     return None if result is x else result
 
 

@@ -10,11 +10,16 @@ from graphfit.passes.tflite.activations import under_activation
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 NOT_FLOAT = Declined("the tensor is no float")
+NARROW = Declined("it needs float32 or float64, since narrower floats would lose too much")
 
 
 def is_float(rw: Rewriter, value: ir.Value | None) -> bool:
     dtype = rw.dtype(value)
     return dtype is not None and dtype.is_floating_point()
+
+
+def _is_wide_float(rw: Rewriter, value: ir.Value | None) -> bool:
+    return rw.dtype(value) in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
 
 def with_number(rw: Rewriter, kind: str, x: ir.Value | None, number: float | np.ndarray) -> ir.Value:
@@ -89,9 +94,12 @@ def sum_to_adds(node: ir.Node, rw: Rewriter) -> Replacement:
 @rule(root="ReduceSum", bit_exact=False)
 def sum_to_mean(node: ir.Node, rw: Rewriter) -> Replacement:
     """ReduceSum -> ReduceMean, times the count."""
-    x, shape, axes = node.inputs[0], rw.shape(node.inputs[0]), rw.ints(node, "axes")
-    if not is_float(rw, x):
-        return NOT_FLOAT
+    x, shape = node.inputs[0], rw.shape(node.inputs[0])
+    axes = rw.ints(
+        node, "axes", () if rw.attribute(node, "noop_with_empty_axes", 0) else range(len(shape or ()))
+    )
+    if not _is_wide_float(rw, x):
+        return NARROW
     count = math.prod(shape[axis] for axis in axes) if shape and axes else None
     if not isinstance(count, int) or count == 0:
         return Declined("the count is not fixed")
@@ -123,6 +131,8 @@ def expand_batch_norm(node: ir.Node, rw: Rewriter) -> Replacement:
     given = [array.astype(np.float64) for array in map(rw.constant, node.inputs[1:]) if array is not None]
     if len(node.outputs) > 1 or len(given) != 4 or not rank or given[0].ndim != 1:
         return Declined("it needs constant statistics and a known rank")
+    if not _is_wide_float(rw, x):
+        return NARROW
     scale, bias, mean, variance = (array.reshape(-1, *[1] * (rank - 2)) for array in given)
     factor = scale / np.sqrt(variance + rw.attribute(node, "epsilon", 1e-5))
     return with_number(rw, "Add", with_number(rw, "Mul", x, factor), bias - mean * factor)

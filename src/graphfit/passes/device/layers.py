@@ -15,6 +15,11 @@ from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 _MEANS = ("MEAN", "ReduceMean")  # To rules, TFLite's is a ReduceMean only if it keeps the quantization.
 
 
+def _can_run(rw: Rewriter, kind: str, dtype: ir.DataType | None) -> bool:
+    """ONNX allows convolutions and pools in float64, but ONNX Runtime has none."""
+    return dtype != ir.DataType.DOUBLE and rw.dialect.supports(kind, dtype)
+
+
 def _spatial_axes(rw: Rewriter, rank: int) -> list[int]:
     return [axis for axis in range(1, rank) if axis != rw.dialect.channel_axis % rank]
 
@@ -71,6 +76,8 @@ def dense_to_conv(node: ir.Node, rw: Rewriter) -> Replacement:
         return None
     if not are_static(rw, x, weights, y):
         return NOT_FIXED
+    if not (quantization_of(x) or _can_run(rw, "Conv", rw.dtype(x))):
+        return Declined("there is no convolution for this type")
     transposed = not rw.attribute(node, "transB", 0)
     width, depth = _sizes(rw, weights)[:: -1 if transposed else 1]
     is_scaled = rw.attribute(node, "alpha", 1) != 1 or rw.attribute(node, "beta", 1) != 1
@@ -147,7 +154,7 @@ def mean_to_pool(node: ir.Node, rw: Rewriter) -> Replacement:
     kernel, dtype = [shape[axis] for axis in spatial], rw.dtype(x)
     if not all(isinstance(size, int) for size in kernel):
         return NOT_FIXED
-    if not rw.dialect.supports("AveragePool", dtype):
+    if not _can_run(rw, "AveragePool", dtype):
         return Declined("there is no pool for this type")
     pooled = rw.op("AveragePool", x, kernel_shape=kernel)
     if rw.attribute(node, "keepdims", 1):
