@@ -3,6 +3,7 @@
 from graphfit.formats import read_model
 from graphfit.graph import kinds
 from graphfit.placing.study import Study
+from graphfit.placing.units import leaders
 from graphfit.plan.folder import Plan
 from graphfit.targets.described import DescribedTarget
 
@@ -11,10 +12,14 @@ def illegal_ops(plan: Plan, targets: dict[str, DescribedTarget]) -> list[str]:
     found = []
     for stage in plan.manifest.variants[0].routes[0].stages:
         target = targets[stage.target]
-        units = Study(read_model(plan.folder / stage.file), {}).units
-        ops = {unit.node: unit.op for unit in units}
-        for unit in (each for each in units if each.op.kind not in kinds.QUANTIZING):
-            leader = ops.get(unit.node.inputs[0].producer()) if unit.node.inputs else None
-            if (reason := target.op_refusal(unit.op)) and not (leader and target.fuses(leader, unit.op)):
+        study = Study(read_model(plan.folder / stage.file), {})
+        units, leader = study.units, leaders(study.flows, len(study.units))
+        for index, unit in enumerate(units):
+            is_fused = index in leader and target.fuses(units[leader[index]].op, unit.op)
+            if (
+                unit.op.kind not in kinds.QUANTIZING
+                and not is_fused
+                and (reason := target.op_refusal(unit.op))
+            ):
                 found.append(f"{stage.file}, {unit.name}: {reason}")
     return found

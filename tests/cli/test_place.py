@@ -49,6 +49,13 @@ def test_a_placed_plan_is_explained_and_runs(command, tmp_path):
     assert command("run plan --inputs x.npz -o y.npz")[0] == 0
 
 
+def test_a_plan_does_not_replace_the_one_that_holds_the_model(command, tmp_path):
+    command("place m.onnx --targets npu.toml -o plan")
+    before = (tmp_path / "plan" / "stage-3.onnx").read_bytes()
+    assert command("place plan/stage-3.onnx --targets gpu -o plan")[0] == 2
+    assert (tmp_path / "plan" / "stage-3.onnx").read_bytes() == before
+
+
 def test_json_and_tacs_spelling(command):
     result = json.loads(command("place m.onnx --device-specs gpu,Cpu -o plan --pin op:Tanh=cpu --json")[1])
     assert (result["estimated"], result["unit"], result["gap"]) == (True, "tac", pytest.approx(0))

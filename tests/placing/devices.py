@@ -23,7 +23,7 @@ CPU = device("cpu", '"*" = true', "op = 100", "rewrites = []")
 def placed(model, *targets, **options):
     plan = graphfit.place(model, targets, **options)
     if "max_error" not in options:
-        assert "verified" in plan.summary.check
+        assert "exact, verified" in plan.summary.check
         assert illegal_ops(plan, Targets(default_registry().listed(targets)).by_name) == []
     return plan
 

@@ -49,6 +49,7 @@ def test_a_file_of_filters_and_the_reason_that_it_gives(tmp_path):
         ({"op": "Exp", "pin": "npu"}, "no target for the node 'last' .npu: Exp is not supported"),
         ({"op": "Exp", "exclude": "cpu"}, "no target for the node 'last'"),
         ({"node": "(", "pin": "cpu"}, "no regular expression"),
+        ({"node": "a{99999999999999999999}", "pin": "cpu"}, "no regular expression"),
         ({"node": "a", "op": "Sin", "pin": "cpu"}, "exactly one of node"),
         ({"node": "a"}, "exactly one of pin"),
         ({"nodes": "a"}, "Unknown key `nodes`"),

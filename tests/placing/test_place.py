@@ -112,6 +112,38 @@ def test_rewrites_build_on_each_other_and_say_why_they_do_not_apply():
     assert obstacle.reason == "BatchMatMul is not supported (unroll_matmul: the sizes are not fixed)"
 
 
+def test_a_rewrite_makes_only_the_results_that_are_needed():
+    model = model_of("""g (float[4] x, float[4] v) => (float[2] a, float[2] c, float[2] d) {
+        a, b = Split(x)  c, d = Split(v) }""")
+    assert layout(placed(model, device("npu", "Slice = true", "op = 1"), CPU)) == ["npu: Slice Slice Slice"]
+
+
+def test_strings_as_constants(tmp_path):
+    model = model_of("""g (float[2,2] x) => (string[2] y) <string[2] labels = {"cat", "dog"}> {
+        i = ArgMax<axis = 1, keepdims = 0>(x)  y = Gather(labels, i) }""")
+    placed(model, "gpu").save_model(tmp_path / "model.onnx")
+    [names] = reference_session(tmp_path / "model.onnx").run(None, {"x": np.eye(2, dtype=np.float32)})
+    assert names.tolist() == ["cat", "dog"]
+
+
+def test_a_plugin_says_what_fuses():
+    class Plugin(DescribedTarget):
+        def fuses(self, op, follower):
+            return follower.kind == "Cos"
+
+    assert layout(placed(CHAIN, Plugin(ENDS.description), CPU)) == ["npu: Sin Cos Tanh"]
+
+
+def test_random_results_are_not_called_exact():
+    model = model_of("g (float[4] x) => (float[4] y) { y = RandomNormalLike(x) }")
+    assert graphfit.place(model, "gpu").summary.check.startswith("The results are not verified")
+
+
+def test_weights_that_are_inputs_too_are_pointed_out():
+    model = model_of("g (float[4] x, float[4] w) => (float[4] y) { y = Add(x, w) }", w=weights(4))
+    assert "such as 'w', count as data" in graphfit.inspect(model, "gpu").notes[0]
+
+
 def test_an_activation_is_free_only_behind_the_op_that_fuses_it():
     model = model_of(
         "g (float[1,2,3,3] x) => (float[1,2,3,3] y) { a = Conv(x, w)  b = Relu(a)  c = Sin(b)  y = Relu(c) }",
@@ -149,6 +181,7 @@ def test_the_default_cpu_competes_only_if_none_is_listed():
     [
         "g (float[4] x) => (float[4] x) { }",
         "g (float[4] x) => (float[4] y, float[4] x, float[4] w) { a = Sin(x)  y = Cos(a) }",
+        "g (float[4] x) => (float[4] y, float[4] y, float[4] a) { a = Sin(x)  y = Cos(a) }",
         "g (float[4] x, float[4] w) => (float[4] y) { a = Add(x, w)  b = Sin(a)  y = Mul(b, w) }",
         "g (float[4] x, float[4] unused) => (float[4] a, float[4] y) { a = Sin(x)  y = Add(a, w) }",
     ],
@@ -189,7 +222,8 @@ def test_a_plugins_rewrite_is_used_and_checked():
     shift = np.pi / 2
     assert layout(placed(CHAIN, npu, CPU)) == ["npu: Sin Add Sin Tanh"]
     shift = 1  # A wrong rule is found out, and the model is placed without it.
-    assert layout(placed(CHAIN, npu, CPU)) == ["npu: Sin", "cpu: Cos", "npu: Tanh"]
+    assert layout(plan := placed(CHAIN, npu, CPU)) == ["npu: Sin", "cpu: Cos", "npu: Tanh"]
+    assert "A first placement failed its check" in plan.summary.notes[0]
     shifted_sine = dataclasses.replace(shifted_sine, bit_exact=True)
     with pytest.raises(WrongResults, match="changes the output 'y'"):
         graphfit.place(CHAIN, [npu, CPU])
@@ -200,6 +234,7 @@ def test_a_plugins_rewrite_is_used_and_checked():
     [
         ("ort:cpu", {}, "graphfit fit"),
         ("", {}, "at least one"),
+        (None, {}, "at least one"),
         ("gpu,ethos-u55", {}, "one unit"),
         ([CPU, device("CPU", "")], {}, "Two of the targets"),
         ([device("npu", "", top='rewrites = ["sub_to_ad"]')], {}, "npu: rewrites: .* sub_to_add"),

@@ -11,6 +11,8 @@ from ai_edge_litert import schema_py_generated as tfl
 import graphfit
 from graphfit.formats import dialect_of, read_model
 from graphfit.measure.error import output_error
+from graphfit.targets.described import read_description
+from graphfit.targets.described.files import is_op_name
 from tests.formats.tflite.test_read_write import (
     can_run,
     counter,
@@ -19,6 +21,7 @@ from tests.formats.tflite.test_read_write import (
     recurrent,
     sparse_and_float16,
 )
+from tests.placing.devices import CPU, device
 from tests.tflite_models import (
     REAL_MODELS,
     RELU,
@@ -107,6 +110,18 @@ def test_the_stages_of_a_plan_run_on_litert(tmp_path):
     )
 
 
+def test_a_description_can_name_every_builtin_op():
+    assert [name for name in vars(tfl.BuiltinOperator) if name.isupper() and not is_op_name(name)] == []
+
+
+def test_costs_fitted_to_an_op_that_onnx_lacks_can_be_read_again(tmp_path):
+    net = Net()
+    file = net.file(net.same("FLOOR_DIV", net.input(8), weights(8)))
+    (tmp_path / "times.csv").write_text(f"node,us\n{read_model(file).graph[0].name},5")
+    graphfit.fit(file, timings=tmp_path / "times.csv").save(tmp_path / "fitted.toml")
+    assert "FLOOR_DIV" in read_description(tmp_path / "fitted.toml").ops
+
+
 def constant_output():
     net = Net()
     return net.file(net.same("ROUND", net.same("TANH", net.input(3))), net.constant(weights(2)))
@@ -147,6 +162,16 @@ def branching_net():
     return net.file(
         net.op("FULLY_CONNECTED", [x, weights(10, 16), weights(10)], (1, 10), tfl.FullyConnectedOptionsT())
     )
+
+
+def test_a_rewritten_float_op_reaches_an_integer_device(tmp_path):
+    net = Net()
+    operands = [net.input(2, 16, name="x"), weights(10, 16), weights(10)]
+    file = net.file(net.op("FULLY_CONNECTED", operands, (2, 10), tfl.FullyConnectedOptionsT()))
+    npu = device("npu", "Conv = true; Reshape = true", "op = 1", 'limits.dtypes = ["int8"]')
+    samples = [{"x": weights(2, 16, seed=seed)} for seed in range(24)]
+    _, after = placed(file, [npu, CPU], tmp_path, samples=samples, max_error=0.2)
+    assert ops_of(after) == ["QUANTIZE", "RESHAPE", "CONV_2D", "RESHAPE", "DEQUANTIZE"]
 
 
 def test_a_float_model_reaches_an_integer_device_within_a_budget(tmp_path):

@@ -26,7 +26,7 @@ def _print_tables(tables: list[Table], most: int | None = None) -> None:
     for headers, rows in tables:
         out.print()
         print_table(out, (headers, rows[:most]))
-        _print([f"And {len(rows) - most} more, in report.html."] if most and len(rows) > most else [])
+        _print([f"And {len(rows) - most} more. --json lists all."] if most and len(rows) > most else [])
     out.print()
 
 
@@ -86,6 +86,8 @@ def place(
         plan_out, model_out = None, output
     else:
         require_plan_destination(output)
+        if output.resolve() in model.resolve().parents:
+            raise InputError(f"The plan would replace {output}, which holds the model. Choose another path.")
     if model_out:
         _require_model_destination(model_out, model, plan_out)
     elif inline:
@@ -101,7 +103,7 @@ def place(
         plan = placer.place(
             model,
             targets,
-            filters=[*read_filters(filters or ()), *(filter_from_flag(*flag) for flag in flags)],
+            filters=[*read_filters(filters), *(filter_from_flag(*flag) for flag in flags)],
             samples=samples,
             max_error=options.parse_budget(max_error),
             metric=metric,

@@ -2,16 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of
-from graphfit.graph.ports import ports
-from graphfit.measure import error
-from graphfit.measure.budget import Judge, MaxError, Verdict, make_budget
+from graphfit.measure.budget import Judge, Verdict
 from graphfit.pipeline.verify import random_outputs, run_sample
 from graphfit.placement.solve import Solution
 from graphfit.placing import forms
@@ -23,20 +20,6 @@ _log = logging.getLogger("graphfit")
 _MAX_TRIALS = 6
 _MAX_CALIBRATION = 32
 _CLOSE_ENOUGH = 1.3  # The ratio of two allowances between which there is little left to gain.
-
-
-class Calibration(NamedTuple):
-    reaches: Mapping[str, forms.Reach]
-    noise: Mapping[int, float]  # By unit.
-
-
-def judge_for(model: ir.Model, max_error: MaxError | None, metric: str | error.Distance) -> Judge:
-    """Without `max_error`, the budget is what float rounding may cost."""
-    values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
-    rounding = error.rounding_of({value.dtype.numpy().name for value in values if value.dtype})
-    names = [str(value.name) for value in model.graph.outputs]
-    budget = make_budget(rounding if max_error is None else max_error, metric, "rms", names, rounding)
-    return Judge(budget, names, error.find_metric(metric)).dequantizing(ports(model.graph.outputs))
 
 
 class Budget:
@@ -52,19 +35,19 @@ class Budget:
         judged = (*self._parts.search, *self._parts.confirmation)
         self._expected = {index: run_sample(run, self._samples[index]) for index in judged}
 
-    def calibrate(self, study: Study, targets: Targets) -> Calibration:
+    def calibrate(self, study: Study, targets: Targets) -> forms.Calibration:
         """For the float units that some target would run in eight bits."""
-        chooser = Chooser(study, targets.competing)
+        chooser, kept = Chooser(study, targets.competing), forms.working_on_sizes(study.rw)
         units = {
             index: unit
             for index, unit in enumerate(study.units)
-            if any(forms.quantizes(unit, each) for each in chooser.of(unit, lossy=True))
+            if unit.node not in kept
+            and any(forms.quantizes(unit, each) for each in chooser.of(unit, lossy=True))
         }
         feeds = self._samples.take(self._parts.calibration[:_MAX_CALIBRATION])
-        reaches = forms.calibrate(study.rw, list(units.values()), feeds)
-        return Calibration(
-            reaches, {i: forms.rounding_noise(study.rw, unit, reaches) for i, unit in units.items()}
-        )
+        reaches = forms.calibrate(study.rw, (unit.node for unit in units.values()), feeds, {})
+        noise = {index: forms.rounding_noise(study.rw, unit, reaches) for index, unit in units.items()}
+        return forms.Calibration(feeds, reaches, noise)
 
     def _verdict(self, model: ir.Model, samples: Sequence[int]) -> Verdict | None:
         try:

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from graphfit.errors import InputError
-from graphfit.graph import wrappers
 from graphfit.placement.alternatives import Alternative, Cost
 from graphfit.placing import forms, retyping
 from graphfit.placing.filters import Restriction
 from graphfit.placing.lowering import Lowering, Recipe, Subject
 from graphfit.placing.study import Study
-from graphfit.placing.units import Unit
+from graphfit.placing.units import Unit, leaders
 from graphfit.targets.contract import Target
 from graphfit.targets.described import DescribedTarget, Op
 from graphfit.targets.described.op import width
@@ -93,8 +92,10 @@ class Chooser:
         self, unit: Unit, subject: Subject, target: DescribedTarget, precision: str, lossy: bool
     ) -> tuple[Alternative, Choice] | None:
         is_own = precision == unit.op.precision
+        is_marked = not self._study.rw.dialect.has_scaled_tensors  # Any op can then be given eight bits.
+        calibrated = is_marked and unit.op.precision == "float32" and not is_own
         recipe = self._lowering.recipe(
-            subject, target, None if is_own and not unit.is_wrapped else precision, lossy
+            subject, target, None if is_own and not unit.is_wrapped else precision, lossy, calibrated
         )
         if recipe is None:
             return None
@@ -139,18 +140,15 @@ class Menu:
     ) -> None:
         self.study, self.targets, self._restrictions = study, targets, restrictions
         self.choices: list[Choices] = []
-        self.fused_with: dict[int, int] = {}
-        self.chooser = chooser = Chooser(study, targets.competing, careful)
+        self.leaders = leaders(study.flows, len(study.units))
+        self._chooser = chooser = Chooser(study, targets.competing, careful)
         fallback = Chooser(study, [targets.default])
-        can_fuse = any(getattr(each, "fuses", ()) for t in targets.all for each in t.description.ops.values())
-        index_of = {unit.node: index for index, unit in enumerate(study.units)}
         for index, (unit, (barred, by)) in enumerate(zip(study.units, restrictions, strict=True)):
             choices = chooser.of(unit, noise is not None)
             if noise is not None:
                 choices = self._with_noise(unit, choices, noise.get(index))
-            if can_fuse and (leader := self._leader(unit)) in index_of:
-                self.fused_with[index] = index_of[leader]
-                choices = choices | self._fused(unit, index_of[leader])
+            if index in self.leaders and (fused := self._fused(unit, self.leaders[index])):
+                choices = choices | fused
             if barred:
                 choices = {each: choice for each, choice in choices.items() if each.target not in barred}
             is_free = any(is_exact(choice) and FUSED not in each.rewrites for each, choice in choices.items())
@@ -188,14 +186,6 @@ class Menu:
             found[alternative] = choice
         return found
 
-    def _leader(self, unit: Unit) -> object:
-        """The node whose result only `unit` reads, if that is all the data that it reads."""
-        dialect = self.study.rw.dialect
-        data = [value for value in unit.node.inputs if value and not wrappers.is_constant(value, dialect)]
-        if len(data) != 1 or not self.study.rw.has_one_reader(data[0]):
-            return None
-        return data[0].producer()
-
     def _fused(self, unit: Unit, leader: int) -> Choices:
         op = self.study.units[leader].op
         return {
@@ -212,4 +202,4 @@ class Menu:
         barred, by = self._restrictions[index]
         if target.name in barred:
             return f"the filter {by} keeps it off"
-        return self.chooser.refusal(self.study.units[index], target)
+        return self._chooser.refusal(self.study.units[index], target)

@@ -8,7 +8,7 @@ from graphfit.formats.samples import SampleSource
 from graphfit.graph import walk
 from graphfit.pipeline.toggles import PassNames
 from graphfit.placement import annotate
-from graphfit.placing.choices import Menu, Targets, is_exact
+from graphfit.placing.choices import Menu, Targets
 from graphfit.placing.filters import Restriction
 from graphfit.placing.study import Original, Study
 from graphfit.report.coverage import Coverage, Inspection, OpCoverage
@@ -22,16 +22,15 @@ def _standings(study: Study, target: Target) -> list[tuple[str, str | None]]:
     if not isinstance(target, DescribedTarget):
         reasons = (annotate.refusals(unit.node, [target], False).get(target.name) for unit in study.units)
         return [("unsupported" if reason else "supported", reason) for reason in reasons]
-    menu = Menu(study, Targets([target]), [Restriction()] * len(study.units))
-    chooser, found = menu.chooser, list[tuple[str, str | None]]()
-    for unit, choices in zip(study.units, menu.choices, strict=True):
-        if target.op_refusal(unit.op) is None:
-            found.append(("supported", None))
-        elif any(each.target == target.name and is_exact(choices[each]) for each in choices):
-            found.append(("rewritten", None))
+    targets, free = Targets([target]), [Restriction()] * len(study.units)
+    menu = Menu(study, targets, free)
+    lossy = Menu(study, targets, free, noise=dict.fromkeys(range(len(free)), 0))
+    found = list[tuple[str, str | None]]()
+    for index, unit in enumerate(study.units):
+        if (reason := menu.reason(index, target)) is None:
+            found.append(("rewritten" if target.op_refusal(unit.op) else "supported", None))
         else:
-            is_possible = any(each.target == target.name for each in chooser.of(unit, lossy=True))
-            found.append(("needs_budget" if is_possible else "unsupported", chooser.refusal(unit, target)))
+            found.append(("unsupported" if lossy.reason(index, target) else "needs_budget", reason))
     return found
 
 

@@ -33,7 +33,7 @@ class Explainer:
     def _cost(self, index: int) -> float:
         return self._menu.choices[index][self._taken[index]].cost.seconds
 
-    def _cheapest(self, index: int, target: str, choices: Sequence[Choices]) -> Alternative | None:
+    def _exact_on(self, index: int, target: str, choices: Sequence[Choices]) -> Alternative | None:
         own = choices[index]
         fitting = (each for each in own if each.target == target and is_exact(own[each]))
         return max(fitting, key=lambda each: own[each].cost.seconds, default=None)  # Any other is fused.
@@ -51,7 +51,7 @@ class Explainer:
         extra = {
             index: self._menu.choices[index][there].cost.seconds - self._cost(index)
             for index in units
-            if (there := self._cheapest(index, other, self._menu.choices))
+            if (there := self._exact_on(index, other, self._menu.choices))
         }
         if targets.by_name[other] not in targets.competing:
             return units[0], other, "it takes only what no listed target supports"
@@ -83,7 +83,7 @@ class Explainer:
         moved: dict[int, Alternative] = {}
         for stage in {self._stage_of[index] for index in units}:
             there = {
-                i: each for i in self._stages[stage] if (each := self._cheapest(i, target.name, choices))
+                i: each for i in self._stages[stage] if (each := self._exact_on(i, target.name, choices))
             }
             moved |= there if len(there) == len(self._stages[stage]) else {}
         after = [moved.get(index, each) for index, each in enumerate(self._taken)]

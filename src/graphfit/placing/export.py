@@ -66,7 +66,8 @@ def _as_function(piece: ir.Model, name: str) -> ir.Function:
         assert tensor is not None
         del body.initializers[str(value.name)]
         value.const_value = None
-        if not is_input and tensor.size <= _SMALL_CONSTANT and dialect.opset >= 9:
+        is_small = tensor.size <= _SMALL_CONSTANT and tensor.dtype != ir.DataType.STRING
+        if is_small and not is_input and dialect.opset >= 9:
             holder = dialect.build("Constant", [], {"value": ir.Tensor(tensor.numpy())})
             holder.name = holder.outputs[0].name = value.name
             body.insert_before(body[0], holder)

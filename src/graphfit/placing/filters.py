@@ -38,7 +38,7 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("A filter needs exactly one of pin, exclude and include")
         try:
             re.compile(self.node or self.function or "")
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise InputError(f"{self} is no regular expression: {error}") from error
 
     def __str__(self) -> str:
@@ -52,10 +52,10 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 FilterSource = str | os.PathLike[str] | Iterable[Filter | Mapping[str, object]]
 
 
-def read_filters(source: FilterSource) -> list[Filter]:
+def read_filters(source: FilterSource | None) -> list[Filter]:
     if isinstance(source, str | os.PathLike):
         return converted(read_toml(Path(source)), _File, source).filter
-    return [each if isinstance(each, Filter) else converted(each, Filter, "filters") for each in source]
+    return [each if isinstance(each, Filter) else converted(each, Filter, "filters") for each in source or ()]
 
 
 def filter_from_flag(action: str, text: str) -> Filter:

@@ -21,13 +21,12 @@ from graphfit.placing.study import Original
 from graphfit.placing.timings import Timed, measure, read_timings
 from graphfit.targets.contract import EngineTarget
 from graphfit.targets.described import DescribedTarget, Description, Op
-from graphfit.targets.described.files import as_toml, converted
-from graphfit.targets.described.op import PRODUCTS
+from graphfit.targets.described.files import as_toml, converted, is_op_name
+from graphfit.targets.described.op import PRODUCT_NAMES, PRODUCTS
 from graphfit.targets.described.schema import ANY_OP, MICROSECONDS, Entry, Pricing, Rates
 from graphfit.targets.registry import TargetName, default_registry
 
 _log = logging.getLogger("graphfit")
-_PRODUCT_NAMES = (*PRODUCTS, "BatchMatMul", "DepthwiseConv", "GroupedConv")
 MARK = "# Fitted by graphfit"
 # How strongly the rates of each op are drawn to those of its family. A run's time could be any of its ops'.
 _PULL_ALONE, _PULL_IN_RUNS = 0.1, 1.0
@@ -58,11 +57,12 @@ class Fit:
 
 
 def _name(op: Op) -> str:
-    return next((name for name in op.names if name in _PRODUCT_NAMES), op.kind)
+    general = op.kind if is_op_name(op.kind) else op.names[0]
+    return next((name for name in op.names if name in PRODUCT_NAMES), general)
 
 
 def _family(name: str) -> str:
-    return "products" if name in _PRODUCT_NAMES else "others"
+    return "products" if name in PRODUCT_NAMES else "others"
 
 
 def _terms(timed: Timed, pricing: Pricing) -> dict[Hashable, float]:
@@ -71,8 +71,8 @@ def _terms(timed: Timed, pricing: Pricing) -> dict[Hashable, float]:
     for op in (each for outer in timed.ops for each in (outer, *outer.inner)):
         name, factor = _name(op), pricing.scale * pricing.factors.get(op.precision, 1)
         terms[name, "fixed"] += pricing.scale
-        terms[name, "per_operation"] += factor * op.operations
-        if name in _PRODUCT_NAMES:
+        terms[name, "per_operation"] += factor * op.operations * timed.has_operations
+        if name in PRODUCT_NAMES or not timed.has_operations:
             terms[name, "per_input_element"] += factor * op.input_elements
             terms[name, "per_output_element"] += factor * op.output_elements
     if timed.crossing is not None:
@@ -106,7 +106,7 @@ def _fitted_rates(timings: Sequence[Timed], pricing: Pricing) -> dict[Hashable, 
         penalize({columns[key]: 1, columns[family]: -sizes[key] / sizes[family]}, 0, pull)
     values = program.minimize(Clock(60)).values
     assert values is not None, "any rates are a solution"
-    return {key: float(f"{max(values[column], 0) / sizes[key]:.4g}") for key, column in columns.items()}
+    return {key: float(f"{max(0, values[column]) / sizes[key]:.4g}") for key, column in columns.items()}
 
 
 def _estimate(timed: Timed, rates: Mapping[Hashable, float], pricing: Pricing) -> float:
@@ -127,13 +127,13 @@ def _described(
         return Rates(*(rates.get((name, key), 0) for key in Rates.__struct_fields__))
 
     target, ops, pricing = DescribedTarget(base), dict(base.ops), base.cost
-    if is_new:  # Ops that were not timed get the rates of their family.
-        family = "products" if any(op.multiply_adds for each in timings for op in each.ops) else "others"
-        ops |= {name: Entry(cost=rates_of(family)) for name in PRODUCTS}
-        pricing = msgspec.structs.replace(pricing, op=rates_of("others"))
+    if is_new:  # Ops that were not timed get the rates of their family, or else of the other one.
+        timed = {_family(_name(op)) for each in timings for op in each.ops}
+        ops |= dict.fromkeys(PRODUCTS, Entry(cost=rates_of("products" if "products" in timed else "others")))
+        pricing = msgspec.structs.replace(pricing, op=rates_of("others" if "others" in timed else "products"))
     for op in (op for each in timings for op in each.ops):
         listed, supported = target.entry(op)
-        if supported is not None:
+        if supported is not None and is_op_name(_name(op)):
             entry = base.ops.get(listed, base.ops.get(ANY_OP))
             cost = rates_of(_name(op))
             fitted = (

@@ -1,6 +1,6 @@
 """Units in another inference type: quantized ones in float, and float ones in eight bits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from graphfit.targets.described.op import EIGHT_BITS, PRODUCTS
 
 _FLOAT = ir.DataType.FLOAT
 _TAKING_CONSTANT_DATA = (kinds.ARITHMETIC - {"Pow"}) | {"Concat", "Gather"}
+_MOVING = kinds.RESHAPING | {"Slice", "Transpose"}
 _WEIGHT_NOISE = 1e-4  # The squared relative error of eight-bit weights with a scale for each output.
 _PROBED_ELEMENTS = 4096
 
@@ -42,6 +43,12 @@ class Reach(NamedTuple):
         return min(self.step / max(4 * self.small, 1e-12), 10) ** 2 / 12
 
 
+class Calibration(NamedTuple):
+    feeds: Sequence[Feed]
+    reaches: Mapping[str, Reach]
+    noise: Mapping[int, float]  # By unit.
+
+
 def other_precisions(unit: Unit, rw: Rewriter) -> tuple[str, ...]:
     """The inference types that `unit` can be given, within an error budget."""
     if unit.is_wrapped:
@@ -62,22 +69,31 @@ def _float_data(rw: Rewriter, values: Iterable[ir.Value | None]) -> list[ir.Valu
     return [value for value in floats if not wrappers.is_constant(value, rw.dialect)]
 
 
-def calibrate(rw: Rewriter, units: Sequence[Unit], feeds: Iterable[Feed]) -> dict[str, Reach]:
-    """By name, the float tensors that these units read and make."""
-    values = (value for unit in units for value in _float_data(rw, (*unit.node.inputs, *unit.node.outputs)))
-    names = list(dict.fromkeys(str(value.name) for value in values))
-    if not names:
-        return {}
-    run, seen = rw.dialect.runner(exposing(rw.model, names)), []
-    for feed in feeds:
-        seen.append([_extent(finite(array)) for array in run(feed)])
-    low, high, small = np.transpose(seen, (2, 1, 0))
-    reaches = dict(
-        zip(names, map(Reach, low.min(axis=1), high.max(axis=1), np.median(small, axis=1)), strict=True)
-    )
-    for node in (unit.node for unit in units if rw.kind(unit.node) == "Relu"):
-        if (x := node.inputs[0]) and rw.has_one_reader(x):  # Its negative numbers need no room on the grid.
-            reaches[str(x.name)] = reaches[str(node.outputs[0].name)]
+def working_on_sizes(rw: Rewriter) -> set[ir.Node]:
+    """The nodes that read or make floats computed from sizes alone. Rounding those could change a shape."""
+    sizes, found = set[ir.Value](), set()
+    for node in rw.model.graph:
+        data = [value for value in node.inputs if value and not wrappers.is_constant(value, rw.dialect)]
+        if rw.dialect.kind(node) in ("Shape", "Size") or (data and sizes.issuperset(data)):
+            sizes.update(value for value in node.outputs if rw.rank(value) in (0, 1))
+        if not sizes.isdisjoint(_float_data(rw, (*data, *node.outputs))):
+            found.add(node)
+    return found
+
+
+def calibrate(
+    rw: Rewriter, nodes: Iterable[ir.Node], feeds: Iterable[Feed], known: Mapping[str, Reach]
+) -> dict[str, Reach]:
+    """By name, the `known` tensors, and the other float ones that these nodes read and make."""
+    every = (value for node in nodes for value in _float_data(rw, (*node.inputs, *node.outputs)))
+    values, reaches = {str(value.name): value for value in every if value.name not in known}, dict(known)
+    if not values:
+        return reaches
+    run = rw.dialect.runner(exposing(rw.model, values))
+    seen = [[_extent(finite(array)) for array in run(feed)] for feed in feeds]
+    for (name, value), (low, high, small) in zip(values.items(), np.transpose(seen, (1, 2, 0)), strict=True):
+        # Ahead of a Relu, negative numbers need no room on the grid.
+        reaches[name] = Reach(0 if rw.sole_reader(value, "Relu") else low.min(), high.max(), np.median(small))
     return reaches
 
 
@@ -116,6 +132,41 @@ def _rounded_constant(rw: Rewriter, node: ir.Node, index: int, array: np.ndarray
     return rw.op(DEQUANTIZE, rw.tensor(integers), rw.tensor(scale, _FLOAT), axis=axis)
 
 
+def _mark_for(rw: Rewriter, node: ir.Node, result: ir.Value) -> ir.Node | None:
+    """The Dequantize node that `result` was moved here from, or else the Quantize node that it leads to."""
+    if rw.kind(node) in _MOVING:
+        return wrappers.dequantizer(node.inputs[0], rw.dialect)
+    while rw.kind(reader := result.consumers()[0]) != QUANTIZE:
+        result = reader.outputs[0]
+    return reader
+
+
+def mark_parts(rw: Rewriter, owner: dict[ir.Node, int], units: Collection[int]) -> None:
+    """Put the parts that rewrites made of these quantized units between marks, as integer ops again.
+
+    All but one part only move elements, and that commutes with rounding. So the results stay.
+    """
+    for node in [each for each in rw.model.graph if owner.get(each) in units]:
+        result = node.outputs[0]
+        readers = [rw.kind(each) for each in result.consumers()]
+        if rw.kind(node) in kinds.QUANTIZING or rw.dtype(result) != _FLOAT or rw.constant(result) is not None:
+            continue
+        if readers in ([], [QUANTIZE], ["Relu"], ["Clip"]) or not (mark := _mark_for(rw, node, result)):
+            continue
+        integers = mark.outputs[0] if rw.kind(mark) == QUANTIZE else mark.inputs[0]
+        scale, zero = map(rw.scalar, (*mark.inputs, None)[1:3])
+        if scale is None or rw.dtype(integers) == ir.DataType.INT32:
+            continue
+        uses = result.uses()
+        with rw.after(result):
+            grid = rw.tensor(scale, _FLOAT), rw.tensor(zero or 0, rw.dtype(integers))
+            rounding = rw.node(QUANTIZE, result, *grid)
+            restoring = rw.node(DEQUANTIZE, rounding.outputs[0], *grid)
+        owner[rounding] = owner[restoring] = owner[node]
+        for reader, index in uses:
+            reader.replace_input_with(index, restoring.outputs[0])
+
+
 class Converter:
     """Gives placed units their inference types. `owner` maps each node to its unit, and gets the new ones."""
 
@@ -130,8 +181,22 @@ class Converter:
         return value
 
     def convert(self, reaches: Mapping[str, Reach]) -> None:
+        self._dequantize_constants()
         self._to_float()
         self._to_eight_bits(reaches)
+
+    def _dequantize_constants(self) -> None:
+        rw = self._rw
+        for node in list(rw.model.graph):
+            is_float = self._forms.get(self._owner[node], ("", ""))[1] == "float32"
+            if (
+                is_float
+                and rw.kind(node) in (QUANTIZE, DEQUANTIZE)
+                and wrappers.holds_constant(node, rw.dialect)
+            ):
+                for array in rw.dialect.evaluate(node, [*map(rw.constant, node.inputs)]) or ():
+                    with rw.before(node):
+                        rw.replace(node, rw.tensor(array))
 
     def _to_float(self) -> None:
         """Drop the rounding between neighbours. Their edges keep it, and so the signature of the stage."""

@@ -27,6 +27,7 @@ class Recipe(NamedTuple):
     cost: float
     rewrite: DeviceRewrite | None = None
     parts: tuple["Recipe", ...] = ()  # One for each op that the rewrite makes.
+    keeps_grid: bool = False  # In eight bits, the target wants the op's result on the grid of its input.
 
     def rewrites(self) -> Iterator[DeviceRewrite]:
         if self.rewrite:
@@ -109,17 +110,22 @@ class Subject:
     def signature(self) -> Hashable:
         """Equal for nodes that every rewrite treats alike."""
         rw, is_blind = self._rw, self.op.kind in _BLIND_TO_WEIGHTS
-        found: list[Hashable] = [self.op, *map(rw.shape, self.node.outputs)]
+        found: list[Hashable] = [self.op, *((rw.shape(v), walk.is_needed(v)) for v in self.node.outputs)]
         for node in self._surroundings(self.node):
             if rw.kind(node) == "Constant":
                 continue
             found.append(repr([(name, attribute.value) for name, attribute in node.attributes.items()]))
             for value in node.inputs:
                 tensor = rw.constant_tensor(value)
-                is_weight = (
-                    tensor is not None and is_blind and (tensor.dtype.is_floating_point() or tensor.size > 64)
+                is_ignored = (
+                    tensor is None
+                    or tensor.dtype == ir.DataType.STRING
+                    or (is_blind and (tensor.dtype.is_floating_point() or tensor.size > 64))
                 )
-                found += [rw.shape(value), None if tensor is None or is_weight else hash(tensor.tobytes())]
+                found += [
+                    rw.shape(value),
+                    hash(tensor.tobytes()) if tensor is not None and not is_ignored else None,
+                ]
         return tuple(found)
 
     def rewritten(self, rewrite: DeviceRewrite) -> list["Subject"] | str:
@@ -168,24 +174,29 @@ class Lowering:
         target: DescribedTarget,
         precision: str | None,
         lossy: bool,
+        calibrated: bool,
         used: tuple[DeviceRewrite, ...] = (),
     ) -> Recipe | None:
-        """None if there is no way. `precision` is that of the unit, where it is not the ops' own."""
-        op = in_precision(subject.op, precision)
-        best = None if target.op_refusal(op) else Recipe(target.op_cost(op))
-        is_quantized = op.precision in (*EIGHT_BITS, "int16")
+        """None if there is no way. `precision` is that of the unit, where it is not the ops' own.
+
+        If `calibrated`, any tensor that a rewrite makes can get a grid of its own.
+        """
+        op, best = in_precision(subject.op, precision), None
+        if not target.op_refusal(op):
+            keeps_grid = calibrated and bool(target.op_refusal(op._replace(rescales=True)))
+            best = Recipe(target.op_cost(op), keeps_grid=keeps_grid)
+        is_quantized = op.precision in (*EIGHT_BITS, "int16") or precision not in (None, "float32")
         for rewrite in self._rewrites.get((target.name, subject.kind), ()):
-            if (
-                rewrite in used
-                or (rewrite.lossy and not lossy)
-                or (is_quantized and not rewrite.suits_integers)
-            ):
+            suits = rewrite.suits_integers or not is_quantized or (calibrated and rewrite.suits_calibration)
+            if rewrite in used or (rewrite.lossy and not lossy) or not suits:
                 continue
             if (key := (subject.signature, rewrite)) not in self._trials:
                 self._trials[key] = subject.rewritten(rewrite)
             if isinstance(made := self._trials[key], str):
                 continue
-            parts = [self.recipe(each, target, precision, lossy, (*used, rewrite)) for each in made]
+            parts = [
+                self.recipe(each, target, precision, lossy, calibrated, (*used, rewrite)) for each in made
+            ]
             if len(found := tuple(filter(None, parts))) == len(parts):
                 cost = sum(part.cost for part in found)
                 best = Recipe(cost, rewrite, found) if best is None or cost < best.cost else best

@@ -3,10 +3,6 @@
 import dataclasses
 import logging
 import os
-import shutil
-import tempfile
-import weakref
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +15,23 @@ from graphfit.formats import ModelSource, dialect_of, write_model
 from graphfit.formats.digest import digest
 from graphfit.graph import walk
 from graphfit.graph.pieces import extract
-from graphfit.graph.ports import ports
 from graphfit.pipeline import run_phase
 from graphfit.pipeline.verify import Verifier
 from graphfit.placement.solve import Solution
 from graphfit.placing import export
 from graphfit.placing.apply import Placed
-from graphfit.placing.budget import Budget, judge_for
+from graphfit.placing.budget import Budget
 from graphfit.placing.filters import read_filters
 from graphfit.placing.search import Options, Search
 from graphfit.placing.study import Original
-from graphfit.plan.folder import REPORT, Plan, describe_file
+from graphfit.plan.folder import REPORT, Plan
 from graphfit.plan.machine import engines_of, this_machine
-from graphfit.plan.schema import FORMAT_VERSION, Manifest, Route, Stage, Variant
+from graphfit.plan.schema import Route, Stage, Variant
 from graphfit.report import placed as report
 from graphfit.targets.phases import Phase
 from graphfit.targets.registry import TargetNames, default_registry
+from graphfit.tuning.packing import in_temporary_folder, manifest_of
+from graphfit.tuning.request import judge_for
 
 _log = logging.getLogger("graphfit")
 
@@ -78,7 +75,8 @@ def _fault_or_check(original: Original, placed: Placed, options: Options) -> tup
         return None, f"The results were not checked, because the original cannot be run here: {failure}."
     if isinstance(outcome := verifier.check(placed.model), str):
         return outcome, ""
-    return None, f"The results are exact, {outcome.status}: {outcome.detail}."
+    standing = "exact, verified" if outcome.status == "verified" else outcome.status
+    return None, f"The results are {standing}: {outcome.detail}."
 
 
 def _write_stages(search: Search, placed: Placed, solution: Solution, folder: Path) -> Route:
@@ -116,6 +114,10 @@ def _place(source: ModelSource, options: Options, folder: Path) -> PlacedPlan:
         if fault is None:
             break
         _log.info("The placement fails its check: %s", fault)
+        original.notes.append(
+            f"A first placement failed its check: {fault}. "
+            "So this one has none of the device rewrites that change float rounding."
+        )
     else:
         raise WrongResults(f"No plan was written, because {fault}. Pin the ops concerned to the CPU.")
     if budget and not verdict:
@@ -123,18 +125,9 @@ def _place(source: ModelSource, options: Options, folder: Path) -> PlacedPlan:
     summary = search.summary(original, solution, check, verdict)
     route = _write_stages(search, placed, solution, folder)
     machine = this_machine(engines_of([route]))
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        written_by=f"graphfit {metadata.version('graphfit')}",
-        model_name=original.name,
-        model_sha256=digest(original.model),
-        inputs=ports(original.model.graph.inputs),
-        outputs=ports(original.model.graph.outputs),
-        budget=judge.budget,
-        variants=[Variant([route], [machine], verdict is None, {"estimated": msgspec.to_builtins(summary)})],
-        files={path.name: describe_file(path) for path in sorted(folder.iterdir())},
-        metadata=dict(original.model.metadata_props),
-    )
+    variant = Variant([route], [machine], verdict is None, {"estimated": msgspec.to_builtins(summary)})
+    model = original.model
+    manifest = manifest_of(folder, model, original.name, digest(model), judge.budget, [variant])
     (folder / REPORT).write_text(report.render_page(summary), encoding="utf-8")
     return PlacedPlan(manifest, folder, summary, placed.model, search.assignments(solution, placed))
 
@@ -144,12 +137,5 @@ def place(model: ModelSource, targets: TargetNames, **options: Any) -> PlacedPla
 
     Without `max_error` the plan is exact.
     """
-    folder = Path(tempfile.mkdtemp(prefix="graphfit-"))
-    try:
-        with walk.collector_paused():
-            plan = _place(model, Options(targets, **options), folder)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    weakref.finalize(plan, shutil.rmtree, folder, ignore_errors=True)
-    return plan
+    with walk.collector_paused():
+        return in_temporary_folder(lambda folder: _place(model, Options(targets, **options), folder))

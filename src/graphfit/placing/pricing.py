@@ -74,7 +74,7 @@ class Pricing:
         ]
 
     def _fusions(self, open_to: Sequence[Open]) -> Iterator[Toll]:
-        for follower, leader in self.menu.fused_with.items():
+        for follower, leader in self.menu.leaders.items():
             for fused in sorted(each for each in open_to[follower] if FUSED in each.rewrites):
                 others = open_to[leader] - {Alternative(fused.target, fused.precision)}
                 yield Toll(math.inf, leader, others, (follower,), (frozenset([fused]),))

@@ -131,8 +131,6 @@ class Retyper:
             return Quantization(_FIXED[kind][:1], _FIXED[kind][1:])
         if kind in _KEEPING and (kept := quantization_of(inputs[0])):
             return kept
-        while result.name not in self._reaches:  # A device rewrite made it, and only moves it on.
-            result = result.consumers()[0].outputs[0]
         return _grid(self._reaches[str(result.name)])
 
     def _on_grids(

@@ -16,10 +16,11 @@ from graphfit.placement.alternatives import Costs
 from graphfit.placement.solve import Solution, evaluate, solve
 from graphfit.placing import export
 from graphfit.placing.apply import Placed, apply
-from graphfit.placing.budget import Budget, Calibration
+from graphfit.placing.budget import Budget
 from graphfit.placing.choices import FUSED, Menu, Targets
 from graphfit.placing.explain import Explainer
 from graphfit.placing.filters import FilterSource, labels_of, read_filters, restrictions
+from graphfit.placing.forms import Calibration
 from graphfit.placing.pricing import Pricing
 from graphfit.placing.study import Original, Study
 from graphfit.report import placed as report
@@ -34,7 +35,7 @@ class Options:
     """The keyword arguments of `place`."""
 
     targets: TargetNames
-    filters: FilterSource = ()
+    filters: FilterSource | None = None
     samples: SampleSource | None = None
     max_error: MaxError | None = None
     metric: str | error.Distance = error.DEFAULT_METRIC
@@ -74,7 +75,7 @@ class Search:
         allowed = restrictions(
             filters, labels_of(original.model) if filters else {}, study.units, targets.all
         )
-        self._calibration = budget.calibrate(study, targets) if budget else Calibration({}, {})
+        self._calibration = budget.calibrate(study, targets) if budget else Calibration((), {}, {})
         self.menu = Menu(study, targets, allowed, self._calibration.noise if budget else None, careful)
         self.pricing = Pricing(self.menu)
         self.costs = self.pricing.costs()
@@ -110,7 +111,7 @@ class Search:
         return solution, None
 
     def apply(self, solution: Solution) -> Placed:
-        return apply(self.menu, solution, self._calibration.reaches)
+        return apply(self.menu, solution, self._calibration)
 
     def assignments(self, solution: Solution, placed: Placed) -> list[export.Assignment]:
         used = {each.target for each in solution.placement.pieces}

@@ -46,6 +46,11 @@ class Original:
             for name, sizes in fixed.items()
             if name not in shapes
         ]
+        if defaults := [port.name for port in ports(model.graph.inputs) if port.optional]:
+            self.notes.append(
+                f"Inputs with defaults, such as {defaults[0]!r}, count as data and not as constant weights. "
+                "Take weights off the model's list of inputs to place them on a device."
+            )
         self.typical: dict[str, tuple[int, ...]] = {}
         if self.traffic:
             self.typical = self.traffic.shapes[self.traffic.spread(list(self.traffic.shapes), 1)[0]]

@@ -1,6 +1,7 @@
 """A graph as the ops that can be placed one by one, each with the nodes that only serve it."""
 
 import dataclasses
+from collections import Counter
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -17,9 +18,7 @@ class Unit:
     node: ir.Node
     nodes: list[ir.Node]  # With those that hold its constants, or that mark it as quantized.
     op: Op
-    is_wrapped: (
-        bool  # It is a float op between Dequantize and Quantize nodes, which stands for an integer op.
-    )
+    is_wrapped: bool  # A float op between Dequantize and Quantize nodes, which stands for an integer op.
 
     @property
     def name(self) -> str:
@@ -143,3 +142,10 @@ def flows_between(units: list[Unit], graph: ir.Graph) -> list[Flow]:
         if readers and (producer is not None or value.is_graph_input()):
             flows.append(Flow(value, source, tuple(readers)))
     return flows
+
+
+def leaders(flows: list[Flow], host: int) -> dict[int, int]:
+    """For each unit whose only data is a result that nothing else reads, the unit that makes that."""
+    entering = Counter(sink for flow in flows for sink in flow.sinks)
+    private = ((flow.sinks[0], flow.source) for flow in flows if len(flow.sinks) == 1)
+    return {sink: source for sink, source in private if entering[sink] == 1 and host not in (sink, source)}

@@ -167,7 +167,7 @@ class Session:
             compile_stage(stage, self.plan.folder, self._max_threads, len(route.all_stages) > 1)
             for stage in route.all_stages
         ]
-        return route_call(route, compiled, inputs, list(self._output_index))
+        return route_call(route, compiled, inputs, [port.name for port in self.plan.manifest.outputs])
 
     def _select(self, outputs: list[Any], names: Sequence[str]) -> list[Any]:
         if isinstance(names, str):

@@ -62,7 +62,7 @@ class Registry:
         if isinstance(names, str | os.PathLike | Target):
             names = [name for name in names.split(",") if name.strip()] if isinstance(names, str) else [names]
         found: dict[str, Target] = {}
-        for target in map(self.find, dict.fromkeys(names)):
+        for target in map(self.find, dict.fromkeys(names or ())):
             if found.setdefault(target.name.lower(), target) is not target:
                 raise InputError(f"Two of the targets are named {target.name!r}. Rename one.")
             if format not in target.formats:

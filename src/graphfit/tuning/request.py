@@ -92,6 +92,22 @@ def _rounding(model: ir.Model) -> float:
     return error.rounding_of({value.dtype.numpy().name for value in values if value.dtype})
 
 
+def judge_for(
+    model: ir.Model,
+    max_error: MaxError | None,
+    metric: str | error.Distance,
+    aggregate: str = "rms",
+    mask: str | None = None,
+) -> Judge:
+    """Without `max_error`, the budget is what float rounding may cost."""
+    outputs, rounding = ports(model.graph.outputs), _rounding(model)
+    names = [port.name for port in outputs]
+    budget = make_budget(rounding if max_error is None else max_error, metric, aggregate, names, rounding)
+    judge = Judge(msgspec.structs.replace(budget, mask=mask), names, error.find_metric(metric))
+    judge = judge if mask is None else replace(judge, of_interest=ignoring_masked(model, mask))
+    return judge.dequantizing(outputs)
+
+
 class Request:
     def __init__(self, source: ModelSource, options: Options) -> None:
         _check_numbers(options)
@@ -129,7 +145,7 @@ class Request:
         self.inputs, self.outputs = ports(self.model.graph.inputs), ports(self.model.graph.outputs)
         self.digest, self.rounding = digest(self.model), _rounding(self.model)
         require_shapes(options.shapes, self.inputs)
-        self.judge = self._judge(self.rounding if max_error is None else max_error, metric)
+        self.judge = judge_for(self.model, max_error, metric, options.aggregate, options.mask)
         if self.is_lossy and options.samples is None:
             raise InputError("An error budget needs real inputs to be measured on. Give them with --samples.")
         self.has_samples = options.samples is not None
@@ -139,13 +155,6 @@ class Request:
         self.traffic = Traffic(self.samples, self.inputs, options.shapes)
         self._fed = self.traffic.fed
         self.parts = self.traffic.split(options.seed) if self.is_lossy else None
-
-    def _judge(self, max_error: MaxError, metric: str | error.Distance) -> Judge:
-        names, mask = [port.name for port in self.outputs], self.options.mask
-        budget = make_budget(max_error, metric, self.options.aggregate, names, self.rounding)
-        judge = Judge(msgspec.structs.replace(budget, mask=mask), names, error.find_metric(metric))
-        judge = judge if mask is None else replace(judge, of_interest=ignoring_masked(self.model, mask))
-        return judge.dequantizing(self.outputs)
 
     def frozen_model(self) -> tuple[ir.Model, list[str]]:
         """A copy in which the defaults that no sample overrides are constants, and their names."""

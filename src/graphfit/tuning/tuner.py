@@ -4,9 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import shutil
-import tempfile
-import weakref
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +16,14 @@ from graphfit.measure.clock import Clock, OutOfTime
 from graphfit.measure.timing import Timing
 from graphfit.measure.worker import Worker
 from graphfit.placement.merge import files_of, size_of
-from graphfit.plan.folder import REPORT, Plan, describe_file
+from graphfit.plan.folder import REPORT, Plan
 from graphfit.plan.machine import engines_of, needs_accelerator, this_machine
-from graphfit.plan.schema import FORMAT_VERSION, Manifest, Pooling, Route, Variant
+from graphfit.plan.schema import Pooling, Route, Variant
 from graphfit.report.page import render_page
 from graphfit.report.summary import Summary, headline
 from graphfit.tuning.candidate import Candidate
 from graphfit.tuning.findings import final_race, summarize
+from graphfit.tuning.packing import in_temporary_folder, manifest_of
 from graphfit.tuning.request import REPORT_BYTES, Options, Request
 from graphfit.tuning.routing import Router
 from graphfit.tuning.search import Search
@@ -50,18 +48,16 @@ def tune(model: ModelSource, **options: Any) -> TunedPlan:
 
     Without `max_error` or `min_cosine` the plan is exact. Ctrl-C ends the search with the best plan so far.
     """
-    watch, folder = Clock(), Path(tempfile.mkdtemp(prefix="graphfit-"))
-    try:
+
+    def tune_in(folder: Path) -> TunedPlan:
+        watch = Clock()
         with contextlib.closing(Worker()) as worker:
             worker.start()  # It gets ready while the model is read.
             request = Request(model, Options(**options))
             with threadpoolctl.threadpool_limits(request.threads):
-                plan = _tune(request, worker, folder, watch)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    weakref.finalize(plan, shutil.rmtree, folder, ignore_errors=True)
-    return plan
+                return _tune(request, worker, folder, watch)
+
+    return in_temporary_folder(tune_in)
 
 
 def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> TunedPlan:
@@ -127,18 +123,10 @@ def _pack(
         path.unlink() if path.is_file() else shutil.rmtree(path)
     machine = this_machine(engines_of(routes))
     variants = [Variant(routes, [machine], router.is_exact, msgspec.to_builtins(summary))]
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        written_by=f"graphfit {metadata.version('graphfit')}",
-        model_name=request.name,
-        model_sha256=request.digest,
-        inputs=request.inputs,
-        outputs=request.outputs,
-        budget=request.judge.budget,
-        variants=variants + [Variant([route], exact=True) for route in fallback],
-        files={path.name: describe_file(path) for path in files},
-        pooling=Pooling(options.pool, options.normalize) if options.pool or options.normalize else None,
-        metadata=dict(request.model.metadata_props),
+    variants += [Variant([route], exact=True) for route in fallback]
+    pooling = Pooling(options.pool, options.normalize) if options.pool or options.normalize else None
+    manifest = manifest_of(
+        folder, request.model, request.name, request.digest, request.judge.budget, variants, pooling
     )
     (folder / REPORT).write_text(render_page(summary), encoding="utf-8")
     return TunedPlan(manifest, folder, summary)

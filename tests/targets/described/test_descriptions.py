@@ -47,6 +47,7 @@ def test_a_datasheet_gives_microseconds(tmp_path, encoding):
     ("entry", "body", "reason"),
     [
         ("Conv = true", "Sin(x)", "Sin is not supported"),
+        ("SIN = true", "Sin(x)", "Sin is not supported (the entry SIN does not name it)"),
         ('Sin.dtypes = ["int8"]', "Sin(x)", "Sin in float32 is not supported, only in int8"),
         ("Sin.max_rank = 3", "Sin(x)", "Sin rank 4 exceeds 3"),
         ("Sin.min_rank = 5", "Sin(x)", "Sin rank 4 is below 5"),
@@ -113,6 +114,7 @@ def test_a_target_extends_a_file_or_a_shipped_one(tmp_path):
         ("int8 = 2000", "int8 = 0", "cost.peak_gops"),
         ("int8 = 2000", "i8 = 1", "cost.peak_gops: There is no type 'i8'"),
         ("Add =", "add =", "ops: There is no op 'add'. Perhaps: Add"),
+        ("MatMul =", "MATMUL =", "ops: There is no op 'MATMUL'. Perhaps: MatMul"),
         ('"Relu"', '"Rleu"', "ops.Conv.fuses"),
         ('["int8"], max_rank', '["float"], max_rank', "ops.Add.dtypes: .* float32"),
         ("peak_gops = { int8 = 2000 }", "", "ops.Conv has no cost"),

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 import json
 import os
 import re
@@ -14,11 +15,14 @@ import msgspec
 import onnx
 
 from graphfit.errors import InputError
+from graphfit.formats.tflite.vocabulary import SHARED
 from graphfit.targets.described.op import ATTRIBUTES, PRECISIONS
 from graphfit.targets.described.schema import ANY_OP, MICROSECONDS, Description, Entry, Limits
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 _OTHER_KINDS = "BatchMatMul DepthwiseConv GroupedConv Pack Rsqrt Square SquaredDifference StridedSlice Unpack"
+# TFLite's ops that are spelled as ONNX's are, apart from the letter case.
+_NAMESAKES = {*SHARED, "BITCAST", "CUMSUM", "IF", "MULTINOMIAL", "RANGE", "UNIQUE", "WHERE"}
 _DATASHEET_KEYS = ("peak_gops", "memory_gb_per_s", "host_link_gb_per_s", "launch_us")
 _Table = TypeVar("_Table")
 
@@ -81,10 +85,15 @@ def _op_names() -> frozenset[str]:
     return frozenset([*(each.name for each in onnx.defs.get_all_schemas()), *_OTHER_KINDS.split(), ANY_OP])
 
 
+def is_op_name(name: str) -> bool:
+    """TFLite's own names are in capitals, and other domains' ops are written as domain::Op."""
+    if name in _op_names() or name in _NAMESAKES or "::" in name:
+        return True
+    return bool(re.fullmatch(r"[A-Z][A-Z\d_]+", name)) and name not in map(str.upper, _op_names())
+
+
 def check_op_names(names: Iterable[str], path: object, key: str) -> None:
-    # TFLite's own names are in capitals, and other domains' ops are written as domain::Op.
-    shared = [name for name in names if "::" not in name and not re.fullmatch(r"[A-Z][A-Z\d_]+", name)]
-    require_among(shared, _op_names(), "op", path, key)
+    require_among(itertools.filterfalse(is_op_name, names), _op_names(), "op", path, key)
 
 
 def _check(description: Description, path: Path) -> None:

@@ -13,6 +13,9 @@ from graphfit.graph.facts import Facts
 UNKNOWN_SIZE = 16  # For a size that depends on the data.
 EIGHT_BITS = ("int8", "uint8")
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# Each name that a product can be listed as -> its kind.
+PRODUCT_NAMES = {kind: kind for kind in PRODUCTS}
+PRODUCT_NAMES |= {"BatchMatMul": "MatMul", "DepthwiseConv": "Conv", "GroupedConv": "Conv"}
 ATTRIBUTES = ("approximate", "auto_pad", "axis", "coordinate_transformation_mode", "group", "mode", "perm")
 
 _TYPE_NAMES = {dtype: dtype.name.lower() for dtype in ir.DataType}

@@ -61,7 +61,10 @@ class DescribedTarget(Target):
         """Why the target cannot run `op`, or None if it can."""
         name, entry = self.entry(op)
         if entry is None:
-            return f"{name} is not supported"
+            is_misspelled = name.upper() in self._entries and name.upper() not in op.names
+            return (
+                f"{name} is not supported" + f" (the entry {name.upper()} does not name it)" * is_misspelled
+            )
         if reason := broken_limit(op, entry):
             return reason
         if self.description.static_shapes and not all(each.is_static for each in op.data):
