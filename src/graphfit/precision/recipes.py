@@ -113,10 +113,8 @@ def _local_errors(
         if forms:
             of_weights = sum(map(weights_error, site.layers, forms, patches))
             for recipe in recipes:
-                yield (
-                    recipe,
-                    of_weights + local_error(site, grids.rounding_noise(site, x, forms[0].grid, recipe)),
-                )
+                noise = grids.rounding_noise(site, x, forms[0].grid, recipe)
+                yield recipe, of_weights + local_error(site, noise)
 
 
 @np.errstate(all="ignore")  # A site whose numbers overflow gets no recipe.
@@ -157,8 +155,8 @@ def make_recipes(
     clock.check()
     gains = probe.gains(static, search_feeds, clock.share(0.13), observe)
     _log.info("Measured each layer's effect on the outputs, on %d samples", len(local[0][STATIC]))
-    for index, made in enumerate(recipes):
-        expected = {recipe: float(gains[index] * np.mean(errors)) for recipe, errors in local[index].items()}
-        is_usable = made and expected and np.isfinite([*expected.values()]).all()
-        recipes[index] = made and msgspec.structs.replace(made, squared_error=expected) if is_usable else None
-    return recipes
+    for made, gain, errors in zip(recipes, gains, local, strict=True):
+        expected = {recipe: float(gain * np.mean(each)) for recipe, each in errors.items()}
+        if made and np.isfinite([*expected.values()]).all():
+            made.squared_error = expected
+    return [made if made and made.squared_error else None for made in recipes]

@@ -1,54 +1,31 @@
 """Keeps the incumbent: the fastest candidate that is verified to keep the budget."""
 
-import contextlib
-import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
 
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError
-from graphfit.measure.budget import Judge, SampleErrors, Verdict
-from graphfit.measure.error import overall_error, sample_errors, top1, typical
+from graphfit.measure.budget import Judge
 from graphfit.measure.lab import Lab
-from graphfit.measure.spikes import spike_load
 from graphfit.measure.timing import Timing
 from graphfit.placement.merge import remove_files, size_of
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.examiner import Examiner, Protocol
 from graphfit.tuning.journal import Entry
-from graphfit.tuning.traffic import Parts
 
 _log = logging.getLogger("graphfit")
-_EXACT_SAMPLES = 8  # Float rounding varies little between samples.
-_HOPELESS_LOAD = 3
-_UNLIKE = 1.25  # Parts whose errors differ this much are no fair picture of the third.
-_FLATTERED = 0.85
-_HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
 
 
-class Protocol(NamedTuple):
-    """How candidates are judged."""
-
-    parts: Parts
-    groups: Sequence[Sequence[int]]  # Kinds of call. The budget holds for each.
-    rounding: float
-    max_bytes: float
-    callers: int
-    timing_seconds: float  # For each candidate in a race, beyond the least number of rounds.
-
-
-class Referee:
+class Referee(Examiner):
     """`feeds` are the calls that candidates are timed on."""
 
     def __init__(
         self, lab: Lab, judge: Judge, protocol: Protocol, feeds: Sequence[Feed], journal: dict[str, Entry]
     ) -> None:
-        self.lab, self.judge, self.protocol, self.feeds, self.journal = lab, judge, protocol, feeds, journal
-        self.parts, self.max_bytes = protocol.parts, protocol.max_bytes
+        super().__init__(lab, judge, protocol, journal)
+        self.feeds, self.max_bytes = feeds, protocol.max_bytes
         self.trials: dict[Candidate, Trial] = {}
         self.incumbent: Trial | None = None
 
@@ -56,17 +33,6 @@ class Referee:
     def best(self) -> Trial:
         assert self.incumbent is not None
         return self.incumbent
-
-    @contextlib.contextmanager
-    def _at_risk(self, trial: Trial) -> Iterator[None]:
-        try:
-            yield
-        except EngineError as error:
-            trial.failure = str(error)
-            _log.info("Dropped %s: %s", trial.candidate, error)
-
-    def entry(self, candidate: Candidate) -> Entry:
-        return self.journal.setdefault(candidate.key, Entry())
 
     def enter(self, candidate: Candidate) -> Trial:
         """Build and run it once by itself, so that a crash is blamed on the right one."""
@@ -113,104 +79,6 @@ class Referee:
         entry = self.entry(trial.candidate)
         entry.seconds, entry.interval = trial.seconds, trial.interval
 
-    def is_exact(self, candidate: Candidate) -> bool:
-        """Float32 alone is no proof: engines differ on a quantized model, and a rewrite can be wrong."""
-        entry = self.entry(candidate)
-        if entry.is_exact is None and candidate.is_exact and self.parts.confirmation:
-            keep = self.judge.of_interest
-            results = self.lab.against_original(candidate.route(), self.parts.search[:_EXACT_SAMPLES])
-            errors = [sample_errors(keep(feed, want), keep(feed, got)) for feed, want, got in results]
-            entry.is_exact = overall_error(errors) <= self.protocol.rounding
-        return self.is_known_exact(candidate)
-
-    def is_known_exact(self, candidate: Candidate) -> bool:
-        # Without a budget there is nothing to confirm on, and whatever is verified is exact.
-        return not self.parts.confirmation or bool(self.entry(candidate).is_exact)
-
-    def _errors(self, candidate: Candidate, sample: int) -> SampleErrors:
-        known = self.entry(candidate).errors
-        if sample not in known:
-            [results] = self.lab.against_original(candidate.route(), [sample])
-            known[sample] = self.judge.compare(*results)
-        return known[sample]
-
-    def errors_on(self, trial: Trial, samples: Sequence[int]) -> dict[int, SampleErrors]:
-        """Empty if it fails."""
-        with self._at_risk(trial):
-            return {sample: self._errors(trial.candidate, sample) for sample in samples}
-        return {}
-
-    def verdict_on(self, candidate: Candidate, samples: Sequence[int], margin: bool = True) -> Verdict:
-        """Of the kind of call that comes off worst. Stops early where the budget is far out of reach."""
-        if self.is_exact(candidate):
-            samples, margin = samples[:_EXACT_SAMPLES] if self.parts.confirmation else samples, False
-        errors = {}
-        for sample in samples:
-            errors[sample] = self._errors(candidate, sample)
-            if (
-                len(errors) == _EXACT_SAMPLES
-                and self.judge.verdict([*errors.values()], False).load > _HOPELESS_LOAD
-            ):
-                break
-        groups = [
-            [errors[sample] for sample in errors if sample in group]
-            for group in map(set, self.protocol.groups)
-        ]
-        # A handful of samples gives no useful margin, but must still keep the budget.
-        verdicts = [self.judge.verdict(group, margin and len(group) >= 4) for group in groups if group]
-        return max([self.judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
-
-    def _pooled(self, candidate: Candidate, unseen: Sequence[int]) -> Verdict:
-        """On the calibration samples too, for a narrower margin, unless they flatter its fitted weights."""
-        calibration, known = self.parts.calibration, self.entry(candidate).errors
-        apart, together = (self.verdict_on(candidate, part) for part in (unseen, [*unseen, *calibration]))
-        if not candidate.has_rounded_weights or not known.keys() >= {*unseen, *calibration}:
-            return together
-        seen, fresh = (
-            np.median([max(map(np.max, known[s])) for s in part]) for part in (calibration, unseen)
-        )
-        return together if seen >= _FLATTERED * fresh > 0 else apart
-
-    def measure_error(self, trial: Trial) -> None:
-        if trial.verdict is None and trial.failure is None:
-            with self._at_risk(trial):
-                verdict = self.verdict_on(trial.candidate, self.parts.search)
-                if trial.candidate.is_float and verdict.error < verdict.limit < verdict.bound:
-                    verdict = self._pooled(trial.candidate, self.parts.search)
-                trial.verdict, trial.load = verdict, verdict.load
-
-    def _confirm(self, candidate: Candidate, searched: Verdict) -> tuple[Verdict, float]:
-        """The verdict on the confirming samples, and the most of the budget that any check used."""
-        calibration, search, confirmation = self.parts
-        if not confirmation:
-            return searched, searched.load
-        confirmed = self.verdict_on(candidate, confirmation)
-        load = max(searched.load, confirmed.load)
-        has_tail = any(each.bound > _HEAVY_TAIL * each.error for each in (searched, confirmed))
-        if candidate.is_float and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
-            return confirmed, self._pooled(candidate, search + confirmation).load
-        parts_differ = not 1 / _UNLIKE <= searched.error / max(confirmed.error, 1e-30) <= _UNLIKE
-        if load <= 1 and (has_tail or parts_differ or candidate.referring):
-            load = max(load, self.verdict_on(candidate, calibration).load)
-        return confirmed, load
-
-    def _spike_load(self, candidate: Candidate) -> float:
-        judge = self.judge
-        if self.is_known_exact(candidate) or judge.budget.aggregate != "rms" or judge.distance is top1:
-            return 0.0
-
-        def load(output: int, limit: float) -> float:
-            own, *others = (
-                {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
-                for entry in (self.entry(candidate), *self.journal.values())
-            )
-            spared = {
-                s for s, error in own.items() if candidate.referring and error <= self.protocol.rounding
-            }
-            return spike_load(own, others, limit, spared)
-
-        return max(itertools.starmap(load, enumerate(judge.limits)))
-
     def _reconsider(self) -> None:
         """Later candidates may show that an earlier one passed by luck."""
         verified = [trial for trial in self.trials.values() if trial.is_verified]
@@ -219,18 +87,6 @@ class Referee:
         if not self.best.is_verified:
             _log.info("Withdrew %s: other candidates show rare, large errors", self.best.candidate)
             self.incumbent = min(verified, key=lambda t: (t.load > 1, t.size > self.max_bytes, t.rank()))
-
-    def verify_exact(self, trial: Trial) -> bool:
-        return trial.candidate.is_exact and self.verify(trial) and self.is_known_exact(trial.candidate)
-
-    def verify(self, trial: Trial) -> bool:
-        """A candidate that was fitted to the samples must keep the budget, with a margin, on each part."""
-        self.measure_error(trial)
-        if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
-            with self._at_risk(trial):
-                trial.confirmed, trial.load = self._confirm(trial.candidate, trial.verdict)
-                trial.load = max(trial.load, self._spike_load(trial.candidate))
-        return trial.is_verified
 
     def is_faster(self, trial: Trial, rival: Trial) -> bool:
         """By more than the noise. A close race is run again, for longer."""

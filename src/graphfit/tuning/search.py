@@ -20,11 +20,12 @@ from graphfit.plan.schema import Route, Stage
 from graphfit.tuning import study
 from graphfit.tuning.branches import side_by_side
 from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial, options_of
+from graphfit.tuning.examiner import Protocol
 from graphfit.tuning.finishing import finish
 from graphfit.tuning.grounds import Grounds
 from graphfit.tuning.journal import Entry, cache_for
 from graphfit.tuning.mixing import Mixer
-from graphfit.tuning.referee import Protocol, Referee
+from graphfit.tuning.referee import Referee
 from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Request
 from graphfit.tuning.shaping import Shaping
