@@ -24,7 +24,7 @@ _TIMED_FEEDS = 16
 _SHARES = np.arange(1, 5) / _TIMED_FEEDS  # Of the calls.
 _HEAVY_TAIL = 1.5
 _WORTH_IT = 0.5  # What must be left of the error, at most.
-_MAX_TRIALS = 6
+_CAUTION = 0.8  # After a miss, the next hope must use this much less of the budget.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +54,8 @@ class CloseCalls:
         picks = evenly_spaced(sorted(self.norms, key=self.norms.__getitem__), _TIMED_FEEDS)
         return [self.referee.lab.samples[sample] for sample in sorted(picks)]
 
-    def _promising(self, trial: Trial) -> list[Referring]:
-        """The rules under which its errors would have kept the budget."""
+    def _promising(self, trial: Trial) -> dict[Referring, float]:
+        """The rules under which its errors would have kept the budget, each with the share of it used."""
         referee = self.referee
         parts = referee.parts.search, referee.parts.calibration
         known = referee.errors_on(trial, list(self.norms))
@@ -65,13 +65,14 @@ class CloseCalls:
             errors = [[np.where(is_close[s], 0, rows) for rows in known[s]] for s in part]
             return referee.judge.verdict(errors).load
 
-        return [rule for rule in self.rules() if known and max(load(rule, part) for part in parts) <= 1]
+        loads = {rule: max(load(rule, part) for part in parts) for rule in self.rules() if known}
+        return {rule: each for rule, each in loads.items() if each <= 1}
 
     def try_on(self, ladder: Iterable[Candidate], clock: Clock) -> None:
         """`ladder` holds ever slower and more accurate candidates."""
         _log.info("The error sits in a few close calls: trying plans that run those again exactly")
         referee, exact_seconds = self.referee, self.authority.rank()
-        hopes: list[tuple[float, Candidate]] = []
+        hopes: list[tuple[float, float, Candidate]] = []
         for candidate in ladder:
             [trial] = referee.race([candidate])
             if trial.failure:
@@ -79,13 +80,18 @@ class CloseCalls:
             if clock.left < 0 or trial.rank() + _SHARES[0] * exact_seconds > referee.best.rank():
                 break
             hopes += [
-                (trial.rank() + rule.share * exact_seconds, dataclasses.replace(candidate, referring=rule))
-                for rule in self._promising(trial)
+                (
+                    trial.rank() + rule.share * exact_seconds,
+                    load,
+                    dataclasses.replace(candidate, referring=rule),
+                )
+                for rule, load in self._promising(trial).items()
             ]
         referee.feeds = self._timing_feeds()
-        for seconds, candidate in sorted(hopes, key=lambda hope: hope[0])[:_MAX_TRIALS]:
-            if seconds < referee.best.rank():
-                referee.attempt(candidate)
+        most = 1.0
+        for seconds, load, candidate in sorted(hopes, key=lambda hope: hope[0]):
+            if seconds < referee.best.rank() and load <= most and referee.attempt(candidate).load > 1:
+                most = _CAUTION * load
 
 
 def close_calls(referee: Referee, ground: Candidate) -> CloseCalls | None:

@@ -205,8 +205,8 @@ class Search:
     def _engine_settings(self) -> None:
         referee = self.referee
         referee.contest(self.on_other_threads(referee.best.candidate))
-        for setting in referee.best.candidate.untried_settings():
-            referee.contest([referee.best.candidate.with_options(setting)])
+        for options in referee.best.candidate.untried_settings():
+            referee.contest([referee.best.candidate.with_options(options)])
         if not self.request.options.single_stage:
             trials, shapes = list(referee.trials.values()), self.grounds.typical_shapes
             referee.contest(side_by_side(referee.best.candidate, trials, shapes, self._folder, self._toggles))
