@@ -45,9 +45,10 @@ def export(plan: Plan | str | os.PathLike[str], path: str | os.PathLike[str]) ->
     stage = route.stages[0]
     if len(route.all_stages) > 1 or stage.file is None:
         parts = ", ".join(f"{each.target} {each.precision}" for each in route.all_stages)
+        way_out = "Place again with --model-out" if stage.simulated_on else "Tune again with --single-stage"
         raise InputError(
             f"This plan has {len(route.all_stages)} stages ({parts}), and one file runs on one engine at one "
-            "precision. Tune again with --single-stage."
+            f"precision. {way_out}."
         )
     _require_destination(Path(path), plan, Path(stage.file).suffix)
     plan.require_intact(stage.file)

@@ -314,4 +314,4 @@ def test_without_the_extra_the_error_says_what_to_install(tmp_path):
     command = [sys.executable, "-c", hidden, "optimize", "m.tflite", "-o", "out.tflite"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "pip install 'graphfit[tflite]'" in done.stderr
+    assert "pip install ai-edge-litert" in done.stderr

@@ -13,7 +13,7 @@ from graphfit.errors import InputError
 try:
     from ai_edge_litert import schema_py_generated as tfl
 except ImportError as error:
-    raise InputError("TFLite models need LiteRT. Run: pip install 'graphfit[tflite]'") from error
+    raise InputError("TFLite models need the extra 'tflite'. Run: pip install ai-edge-litert") from error
 
 # Attributes that are no field of the op's options.
 OPTIONS, OP_VERSION, CUSTOM_OPTIONS, MUTATING = "options", "op_version", "custom_options", "mutating_inputs"

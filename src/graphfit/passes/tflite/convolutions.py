@@ -36,7 +36,7 @@ def compute_neighbours_at_once(node: ir.Node, rw: Rewriter) -> Replacement:
     pixels = LANES // outputs
     if pixels < 4 or width <= across or max(rw.attribute(node, "dilations")) > 1:
         return None
-    if not all(isinstance(size, int) for size in shape[1:]) or shape[2] % pixels:  # type: ignore[operator]
+    if not all(isinstance(size, int) for size in shape[1:]) or shape[2] % pixels:
         return None
     wide = np.zeros((pixels, outputs, inputs, height, width + (pixels - 1) * across), layer.weights.dtype)
     for pixel in range(pixels):
