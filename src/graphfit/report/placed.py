@@ -1,9 +1,9 @@
 """The facts of a placement by estimated costs, as `plan.json` stores them, and their wording."""
 
-import jinja2
 import msgspec
 
 from graphfit.measure.budget import Verdict
+from graphfit.report.page import page_of
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.report.text import Table
 from graphfit.targets.described.schema import MICROSECONDS
@@ -147,7 +147,4 @@ def tables(summary: Summary) -> dict[str, Table]:
 
 
 def render_page(summary: Summary) -> str:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("graphfit", "report"), autoescape=True)
-    return templates.get_template("page.html").render(
-        title=summary.model, headline=headline(summary), findings=findings(summary), tables=tables(summary)
-    )
+    return page_of(summary.model, headline(summary), findings(summary), tables(summary))
