@@ -26,3 +26,14 @@ def test_parts_out_of_order_stay():
 def test_products_side_by_side_are_no_stack(axis):
     joined = STACK.replace("Concat<axis = 0>", f"Concat<axis = {axis}>").replace("[6,5] y", "[3,10] y")
     assert_declines(ROLLING, joined, because=None)
+
+
+def test_weights_that_all_products_share_are_stored_once():
+    model = """g (float[6,2] a) => (float[6,2] y) <float[2,2] w = {1, 2, 3, 4}> {
+        a0, a1, a2 = Split<axis = 0, num_outputs = 3>(a)
+        p0 = MatMul(a0, w)
+        p1 = MatMul(a1, w)
+        p2 = MatMul(a2, w)
+        y = Concat<axis = 0>(p0, p1, p2)
+    }"""
+    assert_rewrites(ROLLING, model, ["Reshape", "Unsqueeze", "MatMul", "Reshape"])

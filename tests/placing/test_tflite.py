@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as tfl
 import graphfit
 from graphfit.formats import dialect_of, read_model
 from graphfit.measure.error import output_error
+from graphfit.placing.filters import filter_from_flag
 from graphfit.targets.described import read_description
 from graphfit.targets.described.files import is_op_name
 from tests.formats.tflite.test_read_write import (
@@ -193,3 +194,13 @@ def test_a_float_model_reaches_an_integer_device_within_a_budget(tmp_path):
     }
     assert ops_of(after).count("DEQUANTIZE") == 1
     assert 0 < plan.summary.verdict.error < 0.05
+
+
+def test_a_variable_is_read_after_it_is_written_in_a_later_stage(tmp_path):
+    net = Net()
+    handle = net.op("VAR_HANDLE", [], (), tfl.VarHandleOptionsT("", "state"), dtype="resource")
+    x = net.conv(net.same("ROUND", net.conv(net.input(1, 4, 4, 2), 2)), 2)
+    net.op("ASSIGN_VARIABLE", [handle, x], [])
+    file = net.file(net.conv(net.op("READ_VARIABLE", [handle], net.shape(x)), 2))
+    _, after = placed(file, "GPU,CPU", tmp_path, filters=[filter_from_flag("pin", "op:CONV_2D=GPU")])
+    assert_same_outputs(file, after, calls=2)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx_ir as ir
 from onnx import ModelProto
@@ -12,7 +12,7 @@ from graphfit.errors import InputError
 from graphfit.formats.onnx import single_node
 from graphfit.formats.onnx.dialect import OnnxDialect
 from graphfit.formats.onnx.read import read_onnx
-from graphfit.formats.tflite import attributes, records, vocabulary
+from graphfit.formats.tflite import records, vocabulary
 from graphfit.graph import walk
 from graphfit.graph.dialect import Dialect
 
@@ -76,11 +76,6 @@ def dialect_of(model: ir.Model) -> Dialect:
 def kind_of(node: ir.Node) -> str:
     """The op's name in the shared vocabulary, for code that has a node but no model."""
     return vocabulary.kind(node) if node.domain in records.DOMAINS else node.op_type
-
-
-def attribute_of(node: ir.Node, name: str, default: Any = None) -> Any:
-    """An attribute by its name in the shared vocabulary, for code that has a node but no model."""
-    return attributes.attribute(node, name, default)  # Of an ONNX node, that is the attribute itself.
 
 
 def single_node_model(node: ir.Node) -> bytes | None:

@@ -69,7 +69,7 @@ class Dialect(abc.ABC):
         return None
 
     def has_effects(self, node: ir.Node) -> bool:
-        """Whether the node, or one inside it, changes a state that outlives the call."""
+        """Whether the node, or one inside it, reads or changes a state that outlives the call."""
         return False
 
     def default_shapes(self, model: ir.Model) -> dict[str, list[int]]:

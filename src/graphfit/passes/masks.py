@@ -108,6 +108,8 @@ def broadcast_late(node: ir.Node, rw: Rewriter) -> Replacement:
 
 
 def _may_broadcast(node: ir.Node, rw: Rewriter) -> bool:
+    if node.op_type == "ADD_N":  # TFLite's Sum takes only equal shapes.
+        return False
     return rw.opset >= 8 or rw.kind(node) not in ("Max", "Mean", "Min", "Sum")
 
 

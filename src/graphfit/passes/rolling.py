@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from graphfit.graph import dims, kinds
 from graphfit.passes.axes import own_producer, permutation
+from graphfit.passes.linear import copy_is_costly
 from graphfit.passes.registry import Pass
 from graphfit.passes.reshapes import before_reshaping, reshape_to
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
@@ -76,7 +77,10 @@ def _operand(rw: Rewriter, matrices: list[_Matrix], batch: tuple[int, int]) -> i
     first, arrays = matrices[0], [rw.constant(each.source) for each in matrices]
     if len({each[2:] for each in matrices}) > 1:
         return None
-    if all(array is not None for array in arrays):
+    is_stored_once = len(set(matrices)) == len(matrices) and not any(
+        copy_is_costly(rw, each.source) for each in matrices
+    )
+    if is_stored_once and all(array is not None for array in arrays):
         runs: Any = zip(arrays, matrices, strict=True)
         stack = np.stack([array.reshape(-1, *first.shape)[each.place] for array, each in runs])
         stack = stack.swapaxes(1, 2) if first.is_transposed else stack

@@ -263,8 +263,9 @@ def test_weights_are_aligned():
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         (mobile_net()[:9], "cut off"),
         (mobile_net()[:5000], "cut off"),
+        (described()[:-40], "appended to it are cut off"),
     ],
-    ids=["empty", "foreign", "pointer", "header", "half"],
+    ids=["empty", "foreign", "pointer", "header", "half", "labels"],
 )
 def test_a_bad_file_is_refused(tmp_path, content, cause):
     (tmp_path / "bad.tflite").write_bytes(content)

@@ -263,3 +263,43 @@ def test_neighbouring_pixels_become_channels(width, outputs, stride, padding, op
     after = dialect_of(model).serialize(model)
     assert ops_of(after) == ops.split()
     assert_same_outputs(file, after, batch=3)
+
+
+def test_a_size_that_the_data_decide_is_not_taken_for_its_default():
+    net = Net()
+    boxes = net.op("CUSTOM", [net.input(8)], (-1, 4), custom="Boxes")
+    file = net.file(net.op("SUM", [boxes, ints(0)], (4,), tfl.ReducerOptionsT()))
+    model = graphfit.optimize(file).model
+    assert ops_of(dialect_of(model).serialize(model)) == ["CUSTOM", "SUM"]
+
+
+def test_an_lstm_keeps_the_outputs_that_it_works_in():
+    net = Net()
+    inputs = [net.input(1, 2), net.input(1, 3), weights(12, 5), weights(12), net.input(1, 3)]
+    results = net.op("LSTM", inputs, [(1, 3), (1, 3), (1, 5), (1, 12)], tfl.LSTMOptionsT(4, 0, 0, 1))
+    assert_becomes(net.file(*results[:2]), "LSTM")
+
+
+def test_a_variable_is_read_before_it_changes():
+    net = Net()
+    x, state = net.input(1, 3), net.tensor((1, 3), isVariable=True)
+    copied, summed = net.reshape(state, 1, 3), arithmetic(net, "ADD", state, x)
+    y = net.same(
+        "RNN", x, weights(3, 3), weights(3, 3, seed=1), weights(3), state, options=tfl.RNNOptionsT(4)
+    )
+    file = net.file(arithmetic(net, "SUB", y, copied), net.same("RELU", summed))
+    assert_becomes(file, "RESHAPE ADD RNN SUB RELU")
+
+
+@pytest.mark.parametrize(("op", "ops"), [("MAXIMUM", "MAXIMUM"), ("ADD_N", "BROADCAST_TO ADD_N")])
+def test_a_broadcast_goes_only_where_the_op_can_do_it(op, ops):
+    net = Net()
+    wide = net.op("BROADCAST_TO", [net.input(1, 3), ints(2, 3)], (2, 3))
+    net.model.operatorCodes[-1].version = 2
+    assert_becomes(net.file(net.same(op, net.input(2, 3), wide)), ops)
+
+
+def test_a_concatenation_without_options():
+    net = Net()
+    x = net.input(2, 3)
+    assert_becomes(net.file(net.op("CONCATENATION", [x, x], (4, 3))), "CONCATENATION")

@@ -167,7 +167,12 @@ def _stated_shape(call: Call, value: ir.Value) -> Shape | None:
     record, node = tensor_record(value), call.node
     if record is None or not (record.shape or record.tensor.hasRank):
         return None
-    is_as_read = not attributes.op_of(node).startswith(_SIZED_BY_DATA)
+    # A free size that no input accounts for, such as a count of boxes, depends on the data.
+    given = [
+        stated.signature.count(None) for stated in map(tensor_record, filter(None, node.inputs)) if stated
+    ]
+    is_as_read = record.signature.count(None) <= max(given, default=0)
+    is_as_read = is_as_read and not attributes.op_of(node).startswith(_SIZED_BY_DATA)
     for index, (source, fact) in enumerate(zip(node.inputs, call.inputs, strict=True)):
         if source is not None and fact is not None:
             stated = tensor_record(source)

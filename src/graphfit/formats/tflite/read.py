@@ -19,6 +19,7 @@ from graphfit.formats.tflite.schema import tfl
 from graphfit.graph.check import check_and_sort
 from graphfit.graph.quantization import Quantization, set_quantization
 
+_ZIP_ENTRY = b"PK\x03\x04"
 _MAX_NESTING = 32
 _MAX_READS_PER_SUBGRAPH = 64  # One that several ops call is read for each of them.
 _DAMAGE = (struct.error, IndexError, KeyError, ValueError, TypeError, AttributeError, OverflowError)
@@ -101,10 +102,16 @@ class _File:
         )
         return records.Signature(stated.signatureKey, stated.subgraphIndex, inputs, outputs)
 
+    def _end_of_buffers(self) -> int:
+        start = np.frombuffer(self._data, np.uint8).ctypes.data
+        return max((b.ctypes.data - start + b.size for b in self.buffers if b is not None), default=0)
+
     def _appended(self) -> bytes | None:
         try:
             given = zipfile.ZipFile(io.BytesIO(self._data))
         except (zipfile.BadZipFile, NotImplementedError):
+            if self._data.find(_ZIP_ENTRY, self._end_of_buffers()) >= 0:
+                raise InputError("the files that are appended to it are cut off. Download it again") from None
             return None
         archive = io.BytesIO()
         try:

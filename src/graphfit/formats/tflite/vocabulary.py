@@ -60,8 +60,9 @@ _LEAST_INPUTS = {
     for op in ops
 } | {"DENSIFY": 1, "PADV2": 3, "STRIDED_SLICE": 4, "TRANSPOSE_CONV": 3}
 _RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
-_WRITING = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT", VARIABLE)
-_OPAQUE = ("BUILTIN_", "DELEGATE", "HASHTABLE", "READ_VARIABLE", "STABLEHLO_CUSTOM_CALL", "VAR_HANDLE")
+_STATEFUL = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_", "READ_VARIABLE", VARIABLE)
+_OPAQUE = ("BUILTIN_", "DELEGATE", "HASHTABLE", "STABLEHLO_CUSTOM_CALL", "VAR_HANDLE")
+_NAMED_AS_IN_ONNX = ("LSTM", "RNN")  # With other inputs and outputs than there.
 
 
 def fault(node: ir.Node) -> str | None:
@@ -95,8 +96,14 @@ def _keeps_quantization(node: ir.Node, shared: str) -> bool:
     return shared == "Shape" or (shared in SCALE_FREE and is_one_scale and node.op_type != "PADV2")
 
 
+def _reads_variable(node: ir.Node) -> bool:
+    return any(v and (maker := v.producer()) and maker.op_type == VARIABLE for v in node.inputs)
+
+
 def rule_kind(node: ir.Node) -> str:
     op = op_of(node)
+    if op in _NAMED_AS_IN_ONNX or _reads_variable(node):  # Read at another time, a variable may have changed.
+        return ""
     shared = SHARED.get(op)
     if shared is None or not _IS_PLAIN.get(op, bool)(node):
         return op
@@ -110,9 +117,7 @@ def is_random(node: ir.Node) -> bool:
 
 
 def has_effects(node: ir.Node) -> bool:
-    if op_of(node) in _WRITING or any(
-        v and (p := v.producer()) and p.op_type == VARIABLE for v in node.inputs
-    ):
+    if op_of(node).startswith(_STATEFUL) or _reads_variable(node):
         return True
     return any(has_effects(inner) for graph in walk.subgraphs(node) for inner in graph)
 
@@ -143,6 +148,7 @@ _IS_PLAIN: dict[str, Callable[[ir.Node], Any]] = {
         [*REDUCTIONS, "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "SPLIT", "TRANSPOSE"], _has_constant(1)
     ),
     "BATCH_MATMUL": lambda node: not (option(node, "adj_x") or option(node, "adj_y")),
+    "CONCATENATION": lambda node: "axis" in node.attributes,
     "FULLY_CONNECTED": _is_matrix_product,
     "GATHER": lambda node: not option(node, "batch_dims"),
     "RESHAPE": _has_target,

@@ -19,6 +19,8 @@ def _fused(rw: Rewriter, value: ir.Value | None, activation: str, readers: int) 
         return None
     if len(value.uses()) > readers or value.is_graph_output() or activation not in _CLAMPS:
         return None
+    if rw.dialect.has_effects(maker):
+        return None
     return rw.like(maker, *maker.inputs, **{ACTIVATION_OPTION: ACTIVATIONS.index(activation)}).outputs[0]
 
 
