@@ -37,7 +37,10 @@ def build(entry: Entry) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.corpus", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"default: {' '.join(NAMES + TFLITE)}; held out: {' '.join(HELD_OUT)}"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"default: {' '.join(NAMES + TFLITE)}; held out: {' '.join(HELD_OUT)}",
     )
     names = parser.parse_args().names or NAMES + TFLITE
     if unknown := [name for name in names if name not in RECIPES]:

@@ -93,7 +93,9 @@ RECIPES = {
     "hand_landmark_full": from_mediapipe("hand_landmark/hand_landmark_full", "input_1", 224),
     "pose_landmark_full": from_mediapipe("pose_landmark/pose_landmark_full", "input_1", 256),
     "palm_detection_full": from_mediapipe("palm_detection/palm_detection_full", "input_1", 192),
-    "face_detection_short_range": from_mediapipe("face_detection/face_detection_short_range", "input", 128, -1),
+    "face_detection_short_range": from_mediapipe(
+        "face_detection/face_detection_short_range", "input", 128, -1
+    ),
     "resnet18": Recipe(
         partial(run_with_torch, "timm_resnet18", "timm/resnet18.a1_in1k"), sources.photos, IMAGENET_CROPS
     ),

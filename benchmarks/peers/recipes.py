@@ -146,7 +146,9 @@ def nncf_weights(store: Store, path: Path) -> None:
 
 def run_litert_quantizer(recipe: str, model: Path, samples: Path, path: Path) -> None:
     python = own_environment("litert-quantizer-venv", "ai-edge-quantizer==0.10.0")
-    subprocess.run([python, Path(__file__).with_name("litert_jobs.py"), recipe, model, samples, path], check=True)
+    subprocess.run(
+        [python, Path(__file__).with_name("litert_jobs.py"), recipe, model, samples, path], check=True
+    )
 
 
 def litert_quantized(store: Store, path: Path, *, recipe: str) -> None:

@@ -76,7 +76,11 @@ class Store:
             partial = folder.with_suffix(".partial")
             partial.mkdir(exist_ok=True)
             model, threads = self.entry.model, machine.usable_threads()
-            run = load_litert(model, threads) if self.entry.is_tflite else load_ort(model, threads, optimize=False)
+            run = (
+                load_litert(model, threads)
+                if self.entry.is_tflite
+                else load_ort(model, threads, optimize=False)
+            )
             for number, feed in enumerate(read_feeds(self.entry.fresh)):
                 np.savez(partial / f"{number:03}.npz", *run(feed))
             partial.rename(folder)

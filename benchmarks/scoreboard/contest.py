@@ -23,7 +23,11 @@ class Outcome:
 class Contest:
     def __init__(self, entry: Entry, threads: int) -> None:
         self.entry, self.threads = entry, threads
-        self.store, self.peers, self.outcome = Store(entry), available_peers(entry.is_tflite), Outcome(entry.name)
+        self.store, self.peers, self.outcome = (
+            Store(entry),
+            available_peers(entry.is_tflite),
+            Outcome(entry.name),
+        )
         for name, peer in self.peers.items():
             verdict = self.store.verdict(peer)
             if verdict.error is None:

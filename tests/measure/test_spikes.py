@@ -18,9 +18,17 @@ def test_spikes_that_the_budget_can_take_do_not_count():
 
 
 def test_spikes_on_calls_that_run_again_exactly_do_not_count():
-    assert spike_load(errors(0.0007), [FLIPPING], 0.02, spared={3, 40, 77, 90}) == 0
+    assert (
+        spike_load(errors(0.0007), [FLIPPING], 0.02, is_spared=lambda sample: sample in (3, 40, 77, 90)) == 0
+    )
 
 
 def test_a_sibling_that_is_merely_noisy_or_broken_says_nothing():
     siblings = [errors(0.015, s1=0.16), errors(0.5, s1=30), errors(0.001, s1=float("inf"))]
     assert spike_load(errors(0.007), siblings, 0.02) == 0
+
+
+def test_clean_siblings_of_like_noise_outweigh_a_far_noisier_one():
+    alike = [errors(0.0007 + 0.0001 * step) for step in range(1, 5)]
+    assert spike_load(errors(0.0007), [*alike, FLIPPING], 0.02) == 0
+    assert spike_load(errors(0.0007), [alike[0]] * 4 + [FLIPPING], 0.02) > 1

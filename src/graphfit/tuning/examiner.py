@@ -13,6 +13,7 @@ from graphfit.measure.budget import Judge, SampleErrors, Verdict
 from graphfit.measure.error import overall_error, sample_errors, top1, typical
 from graphfit.measure.lab import Lab
 from graphfit.measure.spikes import spike_load
+from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.journal import Entry
 from graphfit.tuning.traffic import Parts
@@ -138,15 +139,18 @@ class Examiner:
         if self.is_known_exact(candidate) or judge.budget.aggregate != "rms" or judge.distance is top1:
             return 0.0
 
+        def is_close_call(sample: int) -> bool:
+            if (rule := candidate.referring) is None:
+                return False
+            output = self.lab.original_outputs(sample)[judge.outputs.index(rule.output)]
+            return shortest_row(output) < rule.min_norm
+
         def load(output: int, limit: float) -> float:
             own, *others = (
                 {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
                 for entry in (self.entry(candidate), *self.journal.values())
             )
-            spared = {
-                s for s, error in own.items() if candidate.referring and error <= self.protocol.rounding
-            }
-            return spike_load(own, others, limit, spared)
+            return spike_load(own, others, limit, is_close_call)
 
         return max(itertools.starmap(load, enumerate(judge.limits)))
 
