@@ -44,7 +44,7 @@ def run_with_torch(*arguments: str | Path) -> None:
 
 
 def own_environment(name: str, *requirements: str) -> Path:
-    """The Python of an environment in build/, for a tool that would change the versions of the measured one."""
+    """The Python of an environment in build/, for a tool that would change the measured versions."""
     folder = BUILD / name
     python, ready = folder / "bin/python", folder / "ready"
     if not ready.exists():

@@ -12,7 +12,7 @@ SIGNATURE = "serving_default"
 
 
 def prepared(path: Path) -> bytearray:
-    """The quantizer takes only float32 weights and the newer op codes, and calibrates only through a signature."""
+    """The quantizer needs float32 weights, the newer op codes, and a signature to calibrate through."""
     model = tfl.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
     graph, kept = model.subgraphs[0], []
     for code in model.operatorCodes:

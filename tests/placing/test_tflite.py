@@ -196,6 +196,17 @@ def test_a_float_model_reaches_an_integer_device_within_a_budget(tmp_path):
     assert 0 < plan.summary.verdict.error < 0.05
 
 
+def test_custom_ops_keep_their_order(tmp_path):
+    net = Net()
+    x = net.input(1, 4, 4, 2)
+    first = net.op("CUSTOM", [net.conv(net.same("ROUND", net.conv(x, 2)), 2)], (1, 4, 4, 2), custom="Write")
+    second = net.conv(net.op("CUSTOM", [x], (1, 4, 4, 2), custom="Read"), 2)
+    filters = [filter_from_flag("pin", "op:CONV_2D=GPU")]
+    _, after = placed(net.file(first, second), "GPU,CPU", tmp_path, filters=filters)
+    order = [node.op_type for node in read_model(after).graph]
+    assert order.index("Write") < order.index("Read")
+
+
 def test_a_variable_is_read_after_it_is_written_in_a_later_stage(tmp_path):
     net = Net()
     handle = net.op("VAR_HANDLE", [], (), tfl.VarHandleOptionsT("", "state"), dtype="resource")

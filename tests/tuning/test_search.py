@@ -12,10 +12,11 @@ from graphfit.measure.cache import Cache
 from graphfit.measure.clock import Clock
 from graphfit.measure.error import sample_errors
 from graphfit.measure.worker import Worker
-from graphfit.placement.alternatives import Alternative, Cost, Costs, Placement, SiteOption
+from graphfit.placement.alternatives import Alternative, Cost, Costs, PieceOption, Placement, SiteOption
 from graphfit.precision.recipes import STATIC
 from graphfit.tuning import finishing, study
 from graphfit.tuning.journal import Entry
+from graphfit.tuning.mixing import Mixer
 from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Options, Request
 from graphfit.tuning.routing import Router
@@ -76,6 +77,18 @@ def test_int8_layers_move_to_another_engine_only_where_they_were_studied(search_
     assert set(moved.placement.pieces) == {other}
     assert moved.placement.recipes == candidate.placement.recipes
     assert search.referee.verify(search.referee.enter(moved))
+
+
+def test_savings_that_add_up_to_the_whole_time_do_not_derail_the_mixer(search_of):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.2, targets="ort:cpu")
+    candidate = all_in_int8(search)
+    layout, alternative = candidate.builder.layout, candidate.placement.pieces[0]
+    pieces = [PieceOption(piece, alternative, Cost(1e-6)) for piece in range(len(layout.pieces))]
+    sites = [SiteOption(0, STATIC, layout.piece_of(0), alternative, Cost(-1e-6 * len(pieces), 1e-6))]
+    mixer = Mixer(search.referee, candidate, Costs(pieces, sites, []))
+    mixer.run(Clock(600))
+    assert any(each.placement.recipes == ((0, STATIC),) for each in search.referee.trials)
+    assert all(seconds > 0 for _, seconds in mixer.estimated_curve())
 
 
 def test_errors_that_all_samples_share_give_no_referral(search_of):

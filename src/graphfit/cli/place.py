@@ -51,7 +51,7 @@ def place(
         ),
     ],
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="PLAN", help="The folder to write, or a .tflite file.")
+        Path, typer.Option("-o", "--output", metavar="PLAN", help="The folder to write, or a model file.")
     ],
     filters: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of filters.")] = None,
     pin: Annotated[
@@ -82,7 +82,7 @@ def place(
     from graphfit.plan.folder import require_plan_destination
 
     plan_out: Path | None = output
-    if output.suffix.lower() == ".tflite" and model_out is None:  # As TAC is called: a model, and no plan.
+    if output.suffix.lower() in (".onnx", ".tflite") and model_out is None:  # A model, and no plan.
         plan_out, model_out = None, output
     else:
         require_plan_destination(output)

@@ -96,7 +96,8 @@ class Study:
         for flow in self.flows:
             for sink in flow.sinks if flow.source != host else ():
                 found[sink][flow.source] = None
-        stateful = [index for index, unit in enumerate(self.units) if self.rw.dialect.has_effects(unit.node)]
+        # An op that graphfit does not know may keep a state too.
+        stateful = [index for index, unit in enumerate(self.units) if not self.rw.dialect.is_pure(unit.node)]
         for earlier, later in itertools.pairwise(stateful):
             found[later][earlier] = None
         return [tuple(sources) for sources in found[:host]]

@@ -12,6 +12,7 @@ from graphfit.tuning.referee import Referee
 
 _MAX_TRIALS = 10  # Each further one is another chance for a lucky candidate to slip through.
 _WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
+_LEAST_SHARE = 0.05
 _BOUNDARY_DOUBT = 1.04
 _AIM = 0.95  # Of the budget.
 _MAX_STEP = 4  # The most by which one trial raises an allowance, or lowers that of the other families.
@@ -62,6 +63,10 @@ class Mixer:
         in_float = _Family(Costs(costs.pieces, [], costs.links), allowance=self._allowance)
         self._families = [*(self._family(costs, each) for each in alternatives), in_float, _Family(costs)]
 
+    def _seconds(self, solution: Solution) -> float:
+        """On a tiny model, noise can let the layers' savings add up to more than the whole."""
+        return max(solution.cost.seconds, _LEAST_SHARE * self._referee.best.rank())
+
     def _squared(self, load: float) -> float:
         # One minus a cosine already grows with the square of a small error.
         return load if self._referee.judge.distance is error.cosine else load**2
@@ -86,7 +91,7 @@ class Mixer:
         solution = family.solved[1]
         if solution is None or solution.placement in self._tried:
             return None
-        seconds = solution.cost.seconds * (family.slowdown or self._slowdown)
+        seconds = self._seconds(solution) * (family.slowdown or self._slowdown)
         # Boundaries are the least certain costs, so a single stage goes first where estimates are close.
         is_untried_mix = family.slowdown is None and len(set(solution.placement.pieces)) > 1
         return seconds * (_BOUNDARY_DOUBT if is_untried_mix else 1), family, solution
@@ -94,7 +99,7 @@ class Mixer:
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
         estimate = solution.cost.squared_error
         if trial.seconds:
-            family.slowdown = trial.seconds / solution.cost.seconds
+            family.slowdown = trial.seconds / self._seconds(solution)
         if trial.verdict is None or math.isinf(trial.load):
             family.too_much = estimate / 4
         elif estimate > 0:
@@ -144,5 +149,5 @@ class Mixer:
         costs, found = self._families[-1].costs, {}
         for budget in _CURVE_BUDGETS:
             if solution := solve(costs, budget**2, seconds=0.2):
-                found[solution.placement] = math.sqrt(solution.cost.squared_error), solution.cost.seconds
+                found[solution.placement] = math.sqrt(solution.cost.squared_error), self._seconds(solution)
         return [(estimate, seconds * self._slowdown) for estimate, seconds in found.values()]

@@ -176,7 +176,7 @@ class Request:
         except EngineError as failure:
             raise InputError(
                 f"This model does not run on made-up inputs: {failure}. "
-                "Give real ones with --samples, or their sizes with --shape."
+                "If the inputs are the cause, give real ones with --samples, or their sizes with --shape."
             ) from failure
         with contextlib.suppress(EngineError):
             cases += runnable_feeds(model, run, seed) if shapes else []
