@@ -41,8 +41,8 @@ g (uint8[{rows},{width}] x) => (uint8[{rows},{width}] y) <float step = {{0.01}},
     y = QuantizeLinear(product, step, zero)
 }}"""
 NOTE = """Shares are of the kernels that the engines report for a plan's first route, without padding to
-fixed lengths and without calls that are run again. Attention holds softmax, OpenVINO's products of two
-activations, and fused attention; ops fused into a product count with it.
+fixed lengths and without calls that are run again. Attention holds softmax and OpenVINO's products of two
+activations, but OpenVINO's fused attention counts as element-wise. Ops fused into a product count with it.
 Multiply-adds are the original model's."""
 
 
