@@ -21,8 +21,8 @@ ORIGINAL = "original"
 Options = tuple[tuple[str, str, str], ...]
 
 
-def options_of(target: EngineTarget, setting: Mapping[str, str]) -> Options:
-    return tuple((target.name, *item) for item in setting.items())
+def options_of(target: str, setting: Mapping[str, str]) -> Options:
+    return tuple((target, *item) for item in setting.items())
 
 
 class Referring(NamedTuple):
@@ -83,7 +83,9 @@ class Candidate:
 
     def untried_settings(self) -> list[Options]:
         """The settings of its engines that it does not have yet."""
-        offered = (options_of(target, each) for target in self.targets for each in target.settings_to_try())
+        offered = (
+            options_of(target.name, each) for target in self.targets for each in target.settings_to_try()
+        )
         return [options for options in offered if not set(options) <= set(self.settings.options)]
 
     def __str__(self) -> str:

@@ -1,7 +1,7 @@
 """Decides whether a candidate keeps the budget, from its errors on the real engines."""
 
 import contextlib
-import itertools
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -134,25 +134,27 @@ class Examiner:
             load = max(load, self.verdict_on(candidate, calibration).load)
         return confirmed, load
 
-    def _spike_load(self, candidate: Candidate) -> float:
+    def _weigh_spikes(self, trials: Sequence[Trial]) -> None:
+        """Raise each one's load by what all candidates so far show of rare, large errors."""
         judge = self.judge
-        if self.is_known_exact(candidate) or judge.budget.aggregate != "rms" or judge.distance is top1:
-            return 0.0
+        lossy = [trial for trial in trials if not self.is_known_exact(trial.candidate)]
+        if not lossy or judge.budget.aggregate != "rms" or judge.distance is top1:
+            return
+        for output, limit in enumerate(judge.limits):
+            known = {
+                key: {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
+                for key, entry in self.journal.items()
+            }
+            for trial in lossy:
+                is_spared = functools.partial(self._is_close_call, trial.candidate)
+                load = spike_load(known[trial.candidate.key], known.values(), limit, is_spared)
+                trial.load = max(trial.load, load)
 
-        def is_close_call(sample: int) -> bool:
-            if (rule := candidate.referring) is None:
-                return False
-            output = self.lab.original_outputs(sample)[judge.outputs.index(rule.output)]
-            return shortest_row(output) < rule.min_norm
-
-        def load(output: int, limit: float) -> float:
-            own, *others = (
-                {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
-                for entry in (self.entry(candidate), *self.journal.values())
-            )
-            return spike_load(own, others, limit, is_close_call)
-
-        return max(itertools.starmap(load, enumerate(judge.limits)))
+    def _is_close_call(self, candidate: Candidate, sample: int) -> bool:
+        if (rule := candidate.referring) is None:
+            return False
+        output = self.lab.original_outputs(sample)[self.judge.outputs.index(rule.output)]
+        return shortest_row(output) < rule.min_norm
 
     def verify_exact(self, trial: Trial) -> bool:
         return trial.candidate.is_exact and self.verify(trial) and self.is_known_exact(trial.candidate)
@@ -163,5 +165,5 @@ class Examiner:
         if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
             with self._at_risk(trial):
                 trial.confirmed, trial.load = self._confirm(trial.candidate, trial.verdict)
-                trial.load = max(trial.load, self._spike_load(trial.candidate))
+                self._weigh_spikes([trial])
         return trial.is_verified

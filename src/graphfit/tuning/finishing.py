@@ -59,8 +59,9 @@ def finish(referee: Referee, forms: Sequence[Form], ground: Candidate, costs: Co
             if form.lossy and share < _WORTH_A_MIX and not candidate.referring:
                 base = ground.with_settings(forms=candidate.settings.forms)
                 Mixer(referee, base, costs, slowdown=share).run(clock.share(0.4))
-    if any(_in_form(plain.candidate, form) for form in forms if not form.lossy):
-        for rival in referee.race(list(_on_other_targets(plain.candidate, costs)), plain):
+    moved = list(_on_other_targets(plain.candidate, costs))
+    if moved and any(_in_form(plain.candidate, form) for form in forms if not form.lossy):
+        for rival in referee.race(moved, plain):
             if rival.rank() < _CONTENDER * plain.rank():
                 referee.offer(_in_its_best_forms(referee, rival, forms))
                 referee.tidy()

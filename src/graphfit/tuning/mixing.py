@@ -61,7 +61,8 @@ class Mixer:
         alternatives = sorted({option.alternative for option in costs.pieces})
         # Mixes without int8 get a narrower margin, so what the others learn does not hold for them.
         in_float = _Family(Costs(costs.pieces, [], costs.links), allowance=self._allowance)
-        self._families = [*(self._family(costs, each) for each in alternatives), in_float, _Family(costs)]
+        self._one_stage = [self._family(costs, each) for each in alternatives]
+        self._families = [*self._one_stage, in_float, _Family(costs)]
 
     def _seconds(self, solution: Solution) -> float:
         """On a tiny model, noise can let the layers' savings add up to more than the whole."""
@@ -136,7 +137,7 @@ class Mixer:
         rungs: list[Solution] = []
         allowance = math.inf
         for _ in range(_RUNGS):
-            found = (solve(family.costs, allowance, self._max_size) for family in self._families[:-2])
+            found = (solve(family.costs, allowance, self._max_size) for family in self._one_stage)
             rung = min(filter(None, found), key=lambda each: each.cost.seconds, default=None)
             if rung is None or rung.placement.is_exact:
                 break

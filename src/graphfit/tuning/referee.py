@@ -82,8 +82,7 @@ class Referee(Examiner):
     def _reconsider(self) -> None:
         """Later candidates may show that an earlier one passed by luck."""
         verified = [trial for trial in self.trials.values() if trial.is_verified]
-        for trial in verified[1:]:  # The first is the model as it is.
-            trial.load = max(trial.load, self._spike_load(trial.candidate))
+        self._weigh_spikes(verified[1:])  # The first is the model as it is.
         if not self.best.is_verified:
             _log.info("Withdrew %s: other candidates show rare, large errors", self.best.candidate)
             self.incumbent = min(verified, key=lambda t: (t.load > 1, t.size > self.max_bytes, t.rank()))

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -114,14 +113,12 @@ class Search:
         """The model as it is, on each engine. The first incumbent is owed, whatever the time limit."""
         referee = self.referee
         first, *others = self.grounds.wholes(ORIGINAL, self._frozen)
-        self._contest_baselines([first])
+        self._contest_baseline(first)
         while referee.incumbent is None and others:
-            self._contest_baselines([others.pop(0)])
+            self._contest_baseline(others.pop(0))
         if referee.incumbent is None:
             dialect = self.request.dialect
-            unoptimized = tuple(
-                (dialect.reference_target, *item) for item in dialect.reference_options().items()
-            )
+            unoptimized = options_of(dialect.reference_target, dialect.reference_options())
             everywhere = dataclasses.replace(
                 first, placement=first.builder.layout.everywhere(first.builder.layout.last_resort)
             )
@@ -136,9 +133,9 @@ class Search:
             referee.measure_error(trial)
         self.baselines = self.grounds.drop_needless(self.baselines)
 
-    def _contest_baselines(self, candidates: Sequence[Candidate]) -> None:
-        self.baselines += map(self.referee.enter, candidates)  # First, since an interrupt may come any time.
-        self.referee.contest(candidates)
+    def _contest_baseline(self, candidate: Candidate) -> None:
+        self.baselines.append(self.referee.enter(candidate))  # First, since an interrupt may come any time.
+        self.referee.contest([candidate])
 
     def _optimized(self) -> list[Trial]:
         """The optimized graph on each alternative."""
@@ -215,4 +212,4 @@ class Search:
             best = best.with_settings(shapes=best.settings.shapes or self.shaping.fixed_sizes())
         for target in best.targets:
             for setting in target.final_settings():
-                referee.contest([best.with_options(options_of(target, setting))])
+                referee.contest([best.with_options(options_of(target.name, setting))])
