@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from graphfit.placing.placer import place
     from graphfit.plan.folder import Plan
     from graphfit.plan.session import Session, load
+    from graphfit.plan.stand_in import InferenceSession
     from graphfit.tuning.tuner import tune
 
 # Imported on first use, so that running a plan never loads what tuning needs.
 _MODULES = {
+    "InferenceSession": "plan.stand_in",
     "Plan": "plan.folder",
     "Session": "plan.session",
     "export": "deploy.export",
@@ -30,6 +32,7 @@ _MODULES = {
 __all__ = [
     "EngineError",
     "GraphfitError",
+    "InferenceSession",
     "InputError",
     "MachineWarning",
     "Plan",

@@ -28,6 +28,14 @@ def describe_file(path: Path) -> File:
     return File(path.stat().st_size, checksum)
 
 
+def _inside(folder: Path, name: str) -> Path:
+    path = folder / name
+    # In a Hugging Face cache, all files of a plan are links into one other folder.
+    if Path(os.path.realpath(path)).parent not in (folder.resolve(), (folder / MANIFEST).resolve().parent):
+        raise InputError(f"{path} is a link that leads out of the plan. Copy the file into its place.")
+    return path
+
+
 def encode_manifest(manifest: Manifest) -> bytes:
     return msgspec.json.format(msgspec.json.encode(manifest), indent=2) + b"\n"
 
@@ -57,6 +65,8 @@ class Plan:
 
     @staticmethod
     def open(path: str | os.PathLike[str]) -> "Plan":
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"A plan is a folder, so give its path, not a {type(path).__name__}.")
         folder = Path(path)
         if folder.name == MANIFEST:
             folder = folder.parent
@@ -72,7 +82,7 @@ class Plan:
                     "Upgrade graphfit."
                 )
             return Plan(msgspec.json.decode(text, type=Manifest), folder.absolute())
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(
                 f"{folder / MANIFEST} is damaged: {error}. Copy or tune the plan again, "
                 "or upgrade graphfit if a newer one wrote it."
@@ -80,26 +90,33 @@ class Plan:
         except OSError as error:
             raise InputError(f"Cannot read {folder / MANIFEST}: {error.strerror}.") from error
 
-    def files_of(self, model_file: str) -> list[str]:
-        """A stage's model file and the weights stored beside it."""
-        return [name for name in self.manifest.files if f"{name}.".startswith(f"{model_file}.")]
+    @staticmethod
+    def of(plan: "PlanSource") -> "Plan":
+        return plan if isinstance(plan, Plan) else Plan.open(plan)
 
-    def require_intact(self, model_file: str) -> None:
-        for name in self.files_of(model_file):
-            path = self.folder / name
-            if not path.is_file() or describe_file(path) != self.manifest.files[name]:
+    def files_of(self, model_file: str) -> list[str]:
+        """A stage's model file and those that hold its weights."""
+        files = self.manifest.files
+        return [name for name in files if f"{name}.".startswith(f"{model_file}.")] + files[model_file].weights
+
+    def require_intact(self, *model_files: str) -> None:
+        for name in dict.fromkeys(name for each in model_files for name in self.files_of(each)):
+            path, listed = _inside(self.folder, name), self.manifest.files[name]
+            if not path.is_file() or describe_file(path) != File(listed.size, listed.crc32):
                 cause = "is damaged" if path.exists() else "is missing"
                 raise InputError(f"{path} {cause}. Copy or tune the plan again.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan as a folder, in place of any earlier plan there."""
         require_plan_destination(Path(path))
-        for name in self.manifest.files:
-            self.require_intact(name)  # Or a damaged plan would take the place of a good one.
+        self.require_intact(*self.manifest.files)  # Or a damaged plan would take the place of a good one.
         with replacing(Path(path)) as folder:
             folder.mkdir()
             for name in self.manifest.files:
                 shutil.copyfile(self.folder / name, folder / name)
             if (self.folder / REPORT).exists():
-                shutil.copyfile(self.folder / REPORT, folder / REPORT)
+                shutil.copyfile(_inside(self.folder, REPORT), folder / REPORT)
             (folder / MANIFEST).write_bytes(encode_manifest(self.manifest))
+
+
+PlanSource = Plan | str | os.PathLike[str]

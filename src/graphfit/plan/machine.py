@@ -1,7 +1,7 @@
 """Which variant of a plan is right for this machine."""
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import device_name, engine, is_installed
@@ -32,7 +32,14 @@ def this_machine(engines: Collection[str]) -> Machine:
     )
 
 
-def _cpu_difference(verified: Machine, here: Machine) -> str | None:
+def spell_machine(machine: Machine) -> str:
+    cap = f" capped at {machine.instruction_cap}" if machine.instruction_cap else ""
+    engines = (f"{name} {version}" for name, version in machine.engines.items())
+    return ", ".join([machine.cpu + cap, *machine.devices.values(), *engines])
+
+
+def _cpu_difference(verified: Machine) -> str | None:
+    here = this_machine([])
     if here.architecture != verified.architecture:
         return f"it was tuned on {verified.architecture}, and this CPU is {here.architecture}"
     if changed := set(here.features) ^ set(verified.features):
@@ -44,20 +51,31 @@ def _cpu_difference(verified: Machine, here: Machine) -> str | None:
     return None
 
 
-def _difference(verified: Machine, uses_cpu: bool) -> str | None:
-    """How this machine differs from `verified` in a way that can change results."""
-    here = this_machine([name for name in verified.engines if is_installed(name)])
-    if uses_cpu and (difference := _cpu_difference(verified, here)):
-        return difference
+def _software_difference(verified: Machine) -> str | None:
     for target, name in verified.devices.items():
         if device_name(target) != name:
             return f"it was tuned on {name}, and {target} is {device_name(target) or 'missing'} here"
     for name, version in verified.engines.items():
-        if here.engines.get(name) != version:
-            return (
-                f"it was tuned with {name} {version}, and this machine has {here.engines.get(name, 'none')}"
-            )
+        if (here := engine(name).version() if is_installed(name) else "none") != version:
+            return f"it was tuned with {name} {version}, and this machine has {here}"
     return None
+
+
+def _differences(variant: Variant) -> tuple[list[str | None], list[Machine]]:
+    """For each machine that it was verified on, how this CPU differs. Then those where it does not.
+
+    The CPU comes first, since asking for an engine's version imports the engine.
+    """
+    uses_cpu = any(each.endswith(":cpu") for each in engines_of(variant.routes))
+    of_cpu = [_cpu_difference(machine) if uses_cpu else None for machine in variant.machines]
+    return of_cpu, [machine for machine, each in zip(variant.machines, of_cpu, strict=True) if not each]
+
+
+def difference(variant: Variant) -> str | None:
+    """How this machine differs from the nearest on which `variant` was verified, so that results may too."""
+    of_cpu, alike = _differences(variant)
+    found = [*map(_software_difference, reversed(alike))] or of_cpu or ["it was never verified"]
+    return found[0] if all(found) else None
 
 
 def _missing_device(variant: Variant) -> str | None:
@@ -65,43 +83,58 @@ def _missing_device(variant: Variant) -> str | None:
     return next((f"this machine has no {target}" for target in targets if device_name(target) is None), None)
 
 
-def _obstacle(variant: Variant) -> str | None:
-    if lack := _missing_device(variant):
-        return lack
+def lack(variant: Variant) -> str | None:
+    """What this machine would need to run `variant` at all."""
     names = (each.partition(":")[0] for each in engines_of(variant.routes[:1]))
-    if missing := [name for name in names if not is_installed(name)]:
-        return f"the engine {missing[0]} is not installed"
-    if variant.exact:
-        return None
-    uses_cpu = any(each.endswith(":cpu") for each in engines_of(variant.routes))
-    differences = [_difference(machine, uses_cpu) for machine in variant.machines] or [
-        "it was never verified"
-    ]
-    return differences[0] if all(differences) else None
+    missing = (f"the engine {name} is not installed" for name in names if not is_installed(name))
+    return _missing_device(variant) or next(missing, None)
 
 
-def choose_variant(variants: list[Variant], cpu_fallback: bool = False) -> Variant:
-    """The first variant verified for this machine, or else an exact one, with a warning.
+def tuned_variants(variants: Sequence[Variant]) -> list[Variant]:
+    """All but the fall-back, those for this CPU first. Among these, an accelerator's come first."""
+
+    def distance(variant: Variant) -> tuple[bool, bool, bool]:
+        alike = _differences(variant)[1]
+        return not alike, not needs_accelerator(variant.routes), all(m.cpu != cpu.name() for m in alike)
+
+    return sorted([each for each in variants if each.machines or each is variants[0]], key=distance)
+
+
+def verified_variant(variants: Sequence[Variant]) -> Variant | None:
+    return next((each for each in tuned_variants(variants) if not (difference(each) or lack(each))), None)
+
+
+def choose_variant(variants: Sequence[Variant], cpu_fallback: bool = False, strict: bool = False) -> Variant:
+    """The variant verified for this machine, or else an exact one: with a warning, or if `strict` not at all.
 
     A missing accelerator is an error unless `cpu_fallback`, since the CPU may be a hundred times slower.
     """
-    chosen = next((variant for variant in variants if _obstacle(variant) is None), None)
-    is_fallback = chosen is None or (chosen is not variants[0] and chosen.exact)
-    if is_fallback and not (cpu_fallback and chosen) and (lack := _missing_device(variants[0])):
-        way_out = ", or allow the plan's CPU fall-back (cpu_fallback=True, --cpu-fallback)" * bool(chosen)
+    tuned = tuned_variants(variants)
+    if len(tuned) == 1 and tuned[0].exact and not lack(tuned[0]):
+        return tuned[0]
+    if verified := verified_variant(variants):
+        return verified
+    exact = next((each for each in (*tuned, *variants) if each.exact and not lack(each)), None)
+    if exact and exact.machines and all(each.exact for each in tuned):
+        return exact
+    nearest = next((each for each in tuned if not _missing_device(each)), tuned[0])
+    cause = lack(nearest) or difference(nearest)
+    if _missing_device(nearest) and not (cpu_fallback and exact):
+        way_out = ", or allow the plan's CPU fall-back (cpu_fallback=True, --cpu-fallback)" * bool(exact)
         raise DeviceError(
-            f"This plan cannot run as tuned: {lack}. "
+            f"This plan cannot run as tuned: {cause}. "
             f"Install its engine and driver, or tune the model here{way_out}."
         )
-    if chosen is None:
+    advice = (
+        "Verify it here with `graphfit check --accept`, or add this machine with `graphfit tune --add-to`."
+    )
+    if exact is None:
         raise EngineError(
-            f"This plan cannot run as promised here: {_obstacle(variants[0])}, "
-            "and it holds no exact fall-back that can run. Tune the model on this machine."
+            f"This plan cannot run as promised here: {cause}, and it holds no exact fall-back that can run. "
+            + advice
         )
-    if is_fallback:
-        message = (
-            f"Running this plan's exact, slower fall-back, because {_obstacle(variants[0])}. "
-            "Tune the model on this machine to get the speed back."
-        )
-        warnings.warn(message, MachineWarning, stacklevel=4)
-    return chosen
+    if strict:
+        raise EngineError(f"This plan has no variant for this machine: {cause}. {advice}")
+    message = f"Running this plan's exact, slower fall-back, because {cause}. {advice}"
+    warnings.warn(message, MachineWarning, stacklevel=4)
+    return exact

@@ -109,6 +109,7 @@ class Variant(Record, frozen=True):
     machines: list[Machine] = []  # Where it was verified.
     exact: bool = False  # Right on any machine.
     measured: dict[str, Any] = {}  # What the search saw. For people: nothing runs on it.
+    report: FileName | None = None  # Its page, in a merged plan. That of the first variant is `report.html`.
 
 
 class Budget(Record, frozen=True):
@@ -129,6 +130,18 @@ class Pooling(Record, frozen=True):
 class File(Record, frozen=True):
     size: int
     crc32: int
+    weights: list[FileName] = []  # The files in which this model keeps weights, which others may share.
+
+
+class About(Record, frozen=True):
+    """The model's own description, with the attributes of `onnxruntime.ModelMetadata`."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
 
 
 class Manifest(Record, frozen=True):
@@ -139,15 +152,19 @@ class Manifest(Record, frozen=True):
     inputs: list[Port]
     outputs: list[Port]
     budget: Budget
-    variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # The tuned one first.
+    variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # The tuned ones first.
     files: dict[FileName, File]  # Those named `<a stage's file>.*` belong to that stage.
     metadata: dict[str, str] = {}
     pooling: Pooling | None = None
+    about: About = About()
 
     def __post_init__(self) -> None:
         inputs, outputs = [port.name for port in self.inputs], [port.name for port in self.outputs]
         _require_among([self.budget.mask], inputs, "the inputs")
         _require_among(self.budget.outputs, outputs, "the outputs")
+        _require_among([variant.report for variant in self.variants], self.files, "the listed files")
+        for file in self.files.values():
+            _require_among(file.weights, self.files, "the listed files")
         for route in (route for variant in self.variants for route in variant.routes):
             guard = route.guard
             _require_among([*guard.shapes, *guard.unfed, *guard.int32], inputs, "the inputs")

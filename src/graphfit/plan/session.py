@@ -1,7 +1,6 @@
 """Run a plan, with the interface of `onnxruntime.InferenceSession`."""
 
 import functools
-import os
 import re
 import threading
 import warnings
@@ -17,7 +16,7 @@ from graphfit.engines.contract import Call, Feed
 from graphfit.errors import DeviceError, InputError, MachineWarning
 from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.feeds import count_elements, feed_fault, fits_int32, shape_fits
-from graphfit.plan.folder import Plan
+from graphfit.plan.folder import Plan, PlanSource
 from graphfit.plan.machine import choose_variant, needs_accelerator
 from graphfit.plan.schema import Guard, Port, Route
 
@@ -89,9 +88,13 @@ class _Fallback:
 class Session:
     """Safe to call from several threads. It never writes to an array that was passed in or handed back."""
 
-    def __init__(self, plan: Plan, threads: int | None = None, cpu_fallback: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, threads: int | None = None, cpu_fallback: bool = False, strict: bool = False
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int) and threads >= 1):
+            raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
         self.plan = plan
-        self.variant = choose_variant(plan.manifest.variants, cpu_fallback)
+        self.variant = choose_variant(plan.manifest.variants, cpu_fallback, strict)
         may_fall_back = cpu_fallback and needs_accelerator(self.variant.routes)
         self._fallback = _Fallback(plan, threads) if may_fall_back else None
         self._max_threads = min(threads or cpu.usable_threads(), cpu.usable_threads())
@@ -111,7 +114,13 @@ class Session:
         return list(self.plan.manifest.outputs)
 
     def get_modelmeta(self) -> SimpleNamespace:
-        return SimpleNamespace(custom_metadata_map=dict(self.plan.manifest.metadata))
+        manifest = self.plan.manifest
+        about = msgspec.structs.asdict(manifest.about)
+        return SimpleNamespace(custom_metadata_map=dict(manifest.metadata), **about)
+
+    def get_providers(self) -> list[str]:
+        """Where feeds and results lie, whichever engines the plan runs between them."""
+        return ["CPUExecutionProvider"]
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feed, run_options: Any = None) -> list[Any]:
         """The named outputs, or all of them for None. `run_options` is accepted and has no effect."""
@@ -160,8 +169,7 @@ class Session:
             return self._executors[index]
 
     def _compile(self, route: Route) -> Call:
-        for file in {stage.file for stage in route.all_stages if stage.file}:
-            self.plan.require_intact(file)
+        self.plan.require_intact(*(stage.file for stage in route.all_stages if stage.file))
         inputs = [port.name for port in self.plan.manifest.inputs if port.name not in route.guard.unfed]
         compiled = [
             compile_stage(stage, self.plan.folder, self._max_threads, len(route.all_stages) > 1)
@@ -180,12 +188,11 @@ class Session:
 
 
 def load(
-    plan: Plan | str | os.PathLike[str], threads: int | None = None, *, cpu_fallback: bool = False
+    plan: PlanSource, threads: int | None = None, *, cpu_fallback: bool = False, strict: bool = False
 ) -> Session:
     """Open a plan for running. `threads` caps the number that it was tuned with.
 
     With `cpu_fallback`, the CPU stands in for an accelerator that is missing, out of memory or failing.
+    With `strict`, a machine that no variant was verified for is an error, instead of a warning.
     """
-    if threads is not None and not (isinstance(threads, int) and threads >= 1):
-        raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
-    return Session(plan if isinstance(plan, Plan) else Plan.open(plan), threads, cpu_fallback)
+    return Session(Plan.of(plan), threads, cpu_fallback, strict)
