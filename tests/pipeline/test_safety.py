@@ -97,10 +97,32 @@ def test_a_loop_that_never_ends_on_made_up_inputs_is_stopped(monkeypatch):
 
 
 def test_random_outputs_are_not_compared_and_the_others_are():
-    text = "g (float[9] x) => (float[9] y, float[9] r) { y = Sin(x)  n = RandomNormalLike(x)  r = Add(n, x) }"
+    text = "g (float[9] x) => (float[9] y, float[9] r) { y = Sin(x)  p = Sigmoid(x)  r = Bernoulli(p) }"
     report = run(sine_is_cosine, text=text).report
     assert [each.rule for each in report.rolled_back] == ["sine_is_cosine"]
     assert "1 random" in report.verification.detail
+
+
+def test_a_wrong_rule_shows_behind_a_draw_that_can_be_pinned():
+    text = "g (float[N,9] x) => (float[N,9] y) { n = RandomNormalLike(x)  r = Add(n, x)  y = Sin(r) }"
+    result = run(sine_is_cosine, text=text)
+    assert [each.rule for each in result.report.rolled_back] == ["sine_is_cosine"]
+    assert result.report.verification.status == "verified"
+    assert op_types(result.model) == ["RandomNormalLike", "Add", "Sin"]
+
+
+@pytest.mark.parametrize("tail", ["y = Log(n)", "c = Greater(n, e)  y = Compress(x, c)"])
+def test_outputs_that_hold_no_number_prove_nothing(tail):
+    text = f"g (float[8] x) => (float[M] y) {{ s = Softsign(x)  e = Exp(s)  n = Neg(e)  {tail} }}"
+    assert optimize(parse(text)).report.verification.status == "not verified"
+    with pytest.raises(InputError, match="'y' is empty or not finite"):
+        run(approximate, text=text, lossy=True, samples=[{"x": f["x"][0]} for f in SAMPLES], max_error=0.1)
+
+
+def test_verification_in_a_worker_finds_the_same_fault():
+    report = run(sine_is_cosine, isolate=True).report
+    assert [each.rule for each in report.rolled_back] == ["sine_is_cosine"]
+    assert report.verification.status == "verified"
 
 
 @rule(root="Softsign")

@@ -68,6 +68,7 @@ def optimize(
         exclude=split_list(exclude) or (),
         devices=split_list(devices) or (),
         dump=dump,
+        isolate=True,
     )
     result.save(output)
     if json:

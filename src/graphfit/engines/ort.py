@@ -2,10 +2,11 @@
 
 import functools
 import json
+import re
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,11 @@ _LAYERS = {"Conv", "ConvTranspose", "FusedConv", "FusedGemm", "FusedMatMul", "Ge
 # Any other option is one of the engine's session config entries.
 _LEVEL = "graph_optimization_level"
 UNOPTIMIZED = {_LEVEL: "ORT_DISABLE_ALL"}
+UNPACKED = {"session.disable_prepacking": "1"}
+# Before the cause come an error code, a temporary path, and often a C++ signature that fills a line.
+_PREAMBLE = re.compile(
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?(/\S+:\d+ .*?\) )?"
+)
 
 
 def version() -> str:
@@ -58,7 +64,10 @@ def _open(
     options = options or _options(settings)
     if settings.device != "cpu":
         return ort_providers.open_session(model, options, settings.device, settings.precision)
-    return onnxruntime.InferenceSession(model, options, [ort_providers.CPU], enable_fallback=False)
+    try:
+        return onnxruntime.InferenceSession(model, options, [ort_providers.CPU], enable_fallback=False)
+    except Exception as error:  # Its exceptions share no base class.
+        raise EngineError(_PREAMBLE.sub("", str(error))) from error
 
 
 def left_to_cpu(path: Path, device: str) -> dict[str, str]:
@@ -70,10 +79,13 @@ def left_to_cpu(path: Path, device: str) -> dict[str, str]:
 
 
 def reference_session(
-    model: bytes | Path, threads: int | None = None, optimized: bool = False
+    model: bytes | Path,
+    threads: int | None = None,
+    optimized: bool = False,
+    options: Mapping[str, str] | None = None,
 ) -> onnxruntime.InferenceSession:
     """The model as written, with none of the engine's own rewrites unless `optimized`."""
-    options = {} if optimized else UNOPTIMIZED
+    options = {**({} if optimized else UNOPTIMIZED), **(options or {})}
     settings = Settings("cpu", "float32", threads or cpu.usable_threads(), options, shares_cores=True)
     return _open(model, settings)
 

@@ -84,6 +84,18 @@ class Dialect(abc.ABC):
     def is_random(self, node: ir.Node) -> bool:
         """Whether the node, or one inside it, may draw random numbers."""
 
+    def is_unrepeatable(self, node: ir.Node) -> bool:
+        """Whether the node is still random in a `pinned` model."""
+        return self.is_random(node)
+
+    def pinned(self, model: ir.Model) -> ir.Model:
+        """A copy whose draws give the same numbers on each call and engine, or `model` if none can."""
+        return model
+
+    def obstacle(self, model: ir.Model) -> str | None:
+        """Why the reference engine will not load `model`, and the way out, where that shows at a glance."""
+        return None
+
     @abc.abstractmethod
     def infer(self, node: ir.Node, facts: Facts) -> Sequence[Fact]:
         """A fact for each leading output of `node`. Also infers the node's subgraphs."""
@@ -145,9 +157,13 @@ class Dialect(abc.ABC):
     def write(self, model: ir.Model, path: Path) -> None:
         """Write the model, so that `path` holds either all of it or what it held before."""
 
+    def write_reference(self, model: ir.Model, path: Path) -> None:
+        """Write what `runner` runs, for the reference target in another process."""
+        self.write(self.pinned(model), path)
+
     @abc.abstractmethod
     def runner(self, model: ir.Model, loop_seconds: float | None = None) -> Call:
-        """The model as it is now, unoptimized on its reference engine. Failures raise EngineError.
+        """The model, `pinned` and unoptimized on its reference engine. Failures raise EngineError.
 
         A model with a loop raises EndlessLoop if a call takes over `loop_seconds`.
         """

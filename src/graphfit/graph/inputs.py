@@ -94,8 +94,8 @@ def _shape(value: ir.Value, guess: _Guess, sizes: dict[object, int]) -> list[int
 
 def _array(value: ir.Value, shape: list[int], guess: _Guess, random: np.random.Generator) -> np.ndarray:
     dtype = value.dtype
-    if dtype is None:
-        raise EngineError(f"the input {value.name!r} has no type")
+    if not dtype:
+        raise EngineError(f"the input {value.name!r} is of no type that can be made up")
     if dtype == ir.DataType.STRING:
         return np.asarray(random.choice(["a", "graph", "Fits here"], shape), dtype=object)
     elements: np.ndarray

@@ -41,4 +41,6 @@ def _port(value: ir.Value) -> Port:
 def _spelled(type: object) -> str:
     if isinstance(type, ir.SequenceType | ir.OptionalType):
         return f"{'seq' if isinstance(type, ir.SequenceType) else 'optional'}({_spelled(type.elem_type)})"
+    if isinstance(type, ir.OpaqueType):  # A map, whose name is its spelling.
+        return type.name or "unknown"
     return f"tensor({type.dtype.name.lower()})" if isinstance(type, ir.TensorType) else "unknown"

@@ -74,6 +74,10 @@ def all_graphs(model: ir.Model) -> list[ir.Graph]:
     return graphs
 
 
+def has_loop(model: ir.Model) -> bool:
+    return any(node.op_type in ("Loop", "WHILE") for graph in all_graphs(model) for node in graph)
+
+
 def values_read(node: ir.Node) -> list[ir.Value]:
     """The inputs of `node`, and the outer values that its subgraphs read."""
     values = [value for value in node.inputs if value is not None]

@@ -1,6 +1,7 @@
 """What the worker process does with candidate routes: compile, run, time and profile them."""
 
 import statistics
+import tempfile
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -27,6 +28,19 @@ class Workplace(NamedTuple):
     folder: Path
     inputs: list[str]
     outputs: list[str]
+    has_draws: bool = False  # Its random numbers are then pinned, so that results and times compare.
+
+
+def _compile_stage(place: Workplace, stage: Stage, shares_cores: bool) -> Compiled:
+    if not place.has_draws:
+        return compile_stage(stage, place.folder, cpu.usable_threads(), shares_cores)
+    from graphfit.formats import dialect_of, read_model  # Slow to import, and seldom needed here.
+
+    model = read_model(place.folder / str(stage.file))
+    dialect = dialect_of(model)
+    with tempfile.TemporaryDirectory(dir=place.folder, ignore_cleanup_errors=True) as folder:
+        dialect.write(dialect.pinned(model), Path(folder, str(stage.file)))
+        return compile_stage(stage, Path(folder), cpu.usable_threads(), shares_cores)
 
 
 def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:
@@ -39,7 +53,7 @@ def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:
             size = sum(path.stat().st_size for path in place.folder.glob(f"{stage.file}*"))
             size *= 1 + len(stage.lengths.sizes) if stage.lengths else 1
             _compiled[name] = (
-                compile_stage(stage, place.folder, cpu.usable_threads(), len(route.all_stages) > 1),
+                _compile_stage(place, stage, len(route.all_stages) > 1),
                 size,
             )
         _compiled.move_to_end(name)
@@ -67,6 +81,13 @@ def run(place: Workplace, route: Route, feed: Feed) -> list[Any]:
         _latest.clear()
         _latest[key] = _calls(place, [route])[0]
     return _latest[key](feed)
+
+
+def load_alone(place: Workplace, route: Route) -> None:
+    """Compile `route` for `run`, in place of all that was compiled before."""
+    _latest.clear()
+    _compiled.clear()
+    _compile(place, [route])
 
 
 def time_routes(

@@ -25,6 +25,15 @@ def rounding_of(type_names: Container[str]) -> float:
     return max(bound for name, bound in ROUNDING.items() if name in type_names or name == "float32")
 
 
+def is_blank(output: Any) -> bool:
+    """Whether it holds no finite number and no text, so that agreeing with it proves nothing."""
+    if isinstance(output, list):
+        return all(map(is_blank, output))
+    if not isinstance(output, np.ndarray):
+        return output is None
+    return output.size == 0 or (output.dtype.kind == "f" and not np.isfinite(output).any())
+
+
 def relative_l2(original: np.ndarray, candidate: np.ndarray) -> float:
     gap, size = math.sqrt(np.square(candidate - original).sum()), math.sqrt(np.square(original).sum())
     return gap / size if size else (math.inf if gap else 0.0)

@@ -13,6 +13,18 @@ from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 _COMPUTED_WIDE = (
     kinds.UNARY | kinds.ARITHMETIC | kinds.REDUCTIONS | {"Where", "Gemm", "LogSoftmax", "MatMul", "Softmax"}
 )
+# They can turn a few numbers into any amount, so their size must be known before they run.
+_SWELLING = {
+    "ConstantOfShape",
+    "ConvTranspose",
+    "Expand",
+    "OneHot",
+    "Pad",
+    "Range",
+    "Resize",
+    "Tile",
+    "Upsample",
+}
 _UNROUNDED = "graphfit.unrounded"
 _MAX_UNROUNDED_ELEMENTS = 1 << 16
 
@@ -20,6 +32,7 @@ _MAX_UNROUNDED_ELEMENTS = 1 << 16
 @dataclasses.dataclass(frozen=True)
 class FoldingOptions:
     max_growth_bytes: int = 100 * 1024  # How much larger one fold may make the model.
+    max_total_growth_bytes: int = 256 << 20  # And all folds together.
 
 
 @rule(root="Constant")
@@ -55,17 +68,21 @@ def fold_constants(node: ir.Node, rw: Rewriter) -> Replacement:
         rw.facts.infer(node)  # Its inputs may have become constant since.
     freed = {value: a.nbytes for value, a in zip(node.inputs, arrays, strict=True) if a is not None}
     own = sum(size for value, size in freed.items() if _is_read_only_by(node, value))
-    allowed = rw.options.max_growth_bytes + own
+    allowed = own + min(rw.options.max_growth_bytes, rw.options.max_total_growth_bytes - rw.folded_growth)
     too_large = Declined("the result would make the model much larger")
     if sum(_expected_bytes(rw, value) for value in node.outputs) > allowed:
         return too_large
+    if kind in _SWELLING and not dims.is_static(rw.shape(node.outputs[0])):
+        return Declined("the size of the result is not known")
     if kind in _COMPUTED_WIDE and rw.dtype(node.outputs[0]) == ir.DataType.FLOAT16:
+        rw.folded_growth += int(_expected_bytes(rw, node.outputs[0])) - own
         return _fold_float16(node, rw, arrays)
     results = rw.dialect.evaluate(node, arrays)
     if results is None or not all(map(_has_type, results, map(rw.dtype, node.outputs))):
         return Declined("the reference engine cannot compute it")
-    if sum(result.nbytes for result in results) > allowed:
+    if (size := sum(result.nbytes for result in results)) > allowed:
         return too_large
+    rw.folded_growth += size - own
     return [
         rw.tensor(result) if walk.is_needed(value) else None
         for value, result in zip(node.outputs, results, strict=True)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from graphfit.graph import walk
+from graphfit.graph import storage, walk
 from graphfit.passes.axes import along_axis, own_producer
 from graphfit.rewrite import Declined, Rewriter
 
@@ -52,7 +52,8 @@ class Linear:
         shape = (self.groups, -1, 1, 1) if of_outputs == self.outputs_first else (self.groups, 1, -1, 1)
         with np.errstate(all="ignore"):
             factors = factors.astype(np.promote_types(self.weights.dtype, np.float32))
-            return (self.blocks * factors.reshape(shape)).reshape(self.weights.shape)
+            scaled = storage.empty(self.blocks.shape, factors.dtype)
+            return np.multiply(self.blocks, factors.reshape(shape), out=scaled).reshape(self.weights.shape)
 
     def response(self, levels: np.ndarray) -> np.ndarray:
         """The output, without bias or padding, for an input that is constant within each channel."""

@@ -11,6 +11,7 @@ from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of, read_model
 from graphfit.measure import error as metrics
 from graphfit.passes.registry import Pass
+from graphfit.pipeline.checkable import require_checkable, require_telling
 from graphfit.pipeline.replay import Replay
 from graphfit.pipeline.result import Optimized, Rollback
 from graphfit.pipeline.schedule import Dump, Schedule
@@ -26,6 +27,7 @@ class Budget:
     def __init__(
         self, original: ir.Model, samples: Sequence[Feed], max_error: float, distance: metrics.Distance
     ) -> None:
+        require_checkable(original, "leave out the lossy passes")
         try:
             self._run_original = dialect_of(original).runner(original)
         except EngineError as error:
@@ -34,6 +36,8 @@ class Budget:
                 "Leave out the lossy passes."
             ) from error
         self._trial, self._confirming = samples[0::2], samples[1::2]
+        names = [str(value.name) for value in original.graph.outputs]
+        require_telling(names, (run_sample(self._run_original, feed) for feed in self._confirming))
         self._max_error, self._distance = max_error, distance
 
     def apply(self, lossy: Pass, result: Optimized, targets: Sequence[object], dump: Dump | None) -> None:

@@ -1,5 +1,6 @@
 """The entry points of the pipeline."""
 
+import contextlib
 import difflib
 import logging
 import os
@@ -17,6 +18,7 @@ from graphfit.graph import walk
 from graphfit.graph.facts import Facts
 from graphfit.graph.ports import ports
 from graphfit.measure import error as metrics
+from graphfit.measure.worker import Worker
 from graphfit.passes.registry import Pass, Plugin
 from graphfit.pipeline.lossy import MIN_SAMPLES, Budget
 from graphfit.pipeline.replay import Replay
@@ -47,6 +49,7 @@ def optimize(
     devices: Iterable[str] = (),
     dump: str | os.PathLike[str] | None = None,
     seed: int = 0,
+    isolate: bool = False,
 ) -> Optimized:
     """A model with the same inputs, outputs and results as `model`, which itself is not changed.
 
@@ -54,6 +57,7 @@ def optimize(
     objects. `options` holds each pass's options by its name. `outputs` keeps only those values.
     The hooks of `targets` run, except for those named in `exclude`. Plugins run for the targets' devices
     and for `devices`, or else for the CPU. Lossy passes need `max_error` and `samples`.
+    With `isolate`, verification runs in a child process, so that no crash of an engine ends this one.
     """
     start = time.perf_counter()
     hooked = _without(_looked_up(targets), exclude)
@@ -67,14 +71,16 @@ def optimize(
     def read() -> ir.Model:
         return read_model(model) if outputs is None else _with_outputs(read_model(model), outputs)
 
-    with walk.collector_paused():
+    with walk.collector_paused(), contextlib.closing(Worker()) as worker:
+        if verify and isolate:
+            worker.start()  # It gets ready while the model is read.
         unused = [read()]  # The copy that is studied here also serves the first attempt.
         feeds = None if samples is None else read_samples(samples, ports(unused[0].graph.inputs))
         _check_budget(lossy, feeds, max_error)
         budget = Budget(unused[0], feeds, max_error, distance) if lossy and feeds and max_error else None
         verifier, verdict = None, Verification("off", "verification was turned off")
         try:
-            verifier = Verifier(unused[0], feeds, seed) if verify else None
+            verifier = Verifier(unused[0], feeds, seed, worker if isolate else None) if verify else None
         except EngineError as error:
             verdict = Verification("not verified", f"the original cannot be run here: {error}")
 

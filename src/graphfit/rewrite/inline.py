@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from graphfit.graph.origin import set_origin
-from graphfit.rewrite.editor import Editor
+from graphfit.rewrite.maker import Maker
 
 
 def inline(
-    rw: Editor,
+    rw: Maker,
     caller: ir.Node,
     body: ir.Graph,
     inputs: Sequence[ir.Value | None] = (),

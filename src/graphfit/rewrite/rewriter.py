@@ -68,6 +68,7 @@ class Rewriter(Editor):
         self.options: Any = None  # Those of the running pass.
         self.applied: Counter[tuple[str, str]] = Counter()
         self.latest: Application | None = None
+        self.folded_growth = 0  # By how many bytes constant folding has made the model larger.
         self._declined: dict[tuple[str, str, ir.Node], str] = {}
         self._banned, self._remaining = banned, limit
         self._running = ("", "")

@@ -103,6 +103,55 @@ def test_weights_outside_the_folder_are_refused(tmp_path):
         read_model(path)
 
 
+def test_only_a_hugging_face_cache_may_link_to_another_folder(tmp_path):
+    save_external(tmp_path / "private")
+    (tmp_path / "download").mkdir()
+    for name in ("model.onnx", "weights.bin"):
+        (tmp_path / "download" / name).symlink_to(tmp_path / "private" / name)
+    with pytest.raises(InputError, match="outside its folder"):
+        read_model(tmp_path / "download" / "model.onnx")
+
+
+@pytest.mark.parametrize("place", ["attribute", "list", "default", "subgraph"])
+def test_no_tensor_anywhere_reads_outside_the_folder(tmp_path, place):
+    path = save_external(tmp_path / "inner")
+    model = onnx.load(path, load_external_data=False)
+    (tmp_path / "secret").write_bytes(WEIGHT.tobytes())
+    tensor = onnx.TensorProto()
+    tensor.CopyFrom(model.graph.initializer[0])
+    tensor.external_data[0].value = "../secret"
+    held = {"list": [tensor], "subgraph": helper.make_graph([], "inner", [], [], [tensor])}.get(place, tensor)
+    attribute = helper.make_attribute("held", held)
+    if place == "default":
+        model.functions.add(domain="f", name="f").attribute_proto.append(attribute)
+    else:
+        model.graph.node.add(domain="f", op_type="f", output=["z"]).attribute.append(attribute)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="outside its folder"):
+        read_model(path)
+
+
+def test_map_types_survive():
+    text = """<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
+    g (map(string, float) x) => (seq(map(int64, float)) y) {
+        a = ai.onnx.ml.DictVectorizer<string_vocabulary = ["p", "q"]>(x)  b = Identity(a)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 4]>(b)
+    }"""
+    original = onnx.parser.parse_model(text)
+    result = optimize(original, samples=[{"x": {"p": 1.0, "q": 2.0}}])
+    assert (result.report.nodes_after, result.report.verification.status) == (2, "verified")
+    graph = result.to_proto().graph
+    assert (graph.input, graph.output) == (original.graph.input, original.graph.output)
+
+
+def test_a_newer_opset_shares_the_weights():
+    model = read_model(proto())
+    newer = dialect_of(model).modernized(model)
+    assert (newer.opset_imports[""], [value.name for value in newer.graph.inputs]) == (17, ["x"])
+    assert np.shares_memory(*(each.graph.initializers["w"].const_value.numpy() for each in (model, newer)))
+    assert_adds_weight(newer)
+
+
 def test_missing_and_cut_off_weights_are_refused(tmp_path):
     path = save_external(tmp_path)
     with pytest.raises(InputError, match="Pass the model's path"):

@@ -1,7 +1,7 @@
 """The dialect of ONNX models."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from graphfit.engines.contract import Call as Runner
-from graphfit.formats.onnx import execute, kernels, write
+from graphfit.formats.onnx import draws, execute, kernels, obstacles, write
 from graphfit.formats.onnx.call import Call
 from graphfit.formats.onnx.infer import Inference, constant_tensor, schema_of
 from graphfit.formats.onnx.layers import find_layers
@@ -22,8 +22,6 @@ from graphfit.graph.facts import Fact, Facts
 from graphfit.graph.layers import Layer
 from graphfit.graph.quantized import Int8Style, QuantizedLayer
 
-# Before this, ops broadcast by other rules, and ONNX Runtime cannot check a result.
-_OLDEST_OPSET = 7
 _PER_CHANNEL_OPSET = 13
 _FUSED_NORM_OPSET = 17
 
@@ -44,9 +42,7 @@ class OnnxDialect(Dialect):
         self._nodes = execute.NodeRunner(self._opsets)
 
     def reference_options(self) -> dict[str, str]:
-        from graphfit.engines.ort import UNOPTIMIZED
-
-        return UNOPTIMIZED
+        return execute.reference_options(self._model)
 
     def kind(self, node: ir.Node) -> str:
         if node.domain or node.op_type not in self._kinds:
@@ -62,17 +58,32 @@ class OnnxDialect(Dialect):
         return all(self.is_pure(inner) for graph in walk.subgraphs(node) for inner in graph)
 
     def is_random(self, node: ir.Node) -> bool:
+        return any(map(self._draws, self._reached(node)))
+
+    def is_unrepeatable(self, node: ir.Node) -> bool:
+        return any(self._draws(each) and not draws.is_pinnable(each) for each in self._reached(node))
+
+    def pinned(self, model: ir.Model) -> ir.Model:
+        if not draws.pinnable_nodes(model):
+            return model
+        model = model.clone()
+        self.infer_shapes(model)
+        draws.pin_draws(model)
+        return model
+
+    def obstacle(self, model: ir.Model) -> str | None:
+        return obstacles.obstacle(model)
+
+    def _reached(self, node: ir.Node) -> Iterator[ir.Node]:
+        """The node, and all that it holds or calls."""
         pending, called = [node], set()
         while pending:
-            node = pending.pop()
-            if self._draws(node):
-                return True
+            yield (node := pending.pop())
             pending += [inner for graph in walk.subgraphs(node) for inner in graph]
             function = self._model.functions.get(node.op_identifier())
             if function is not None and function not in called:
                 called.add(function)
                 pending += function
-        return False
 
     def _draws(self, node: ir.Node) -> bool:
         if node.op_type != "Dropout":
@@ -158,8 +169,11 @@ class OnnxDialect(Dialect):
     def write(self, model: ir.Model, path: Path) -> None:
         write.write(model, path)
 
+    def write_reference(self, model: ir.Model, path: Path) -> None:
+        execute.write_mappable(self.pinned(model), path)
+
     def runner(self, model: ir.Model, loop_seconds: float | None = None) -> Runner:
-        return execute.ModelRunner(model, loop_seconds)
+        return execute.ModelRunner(self.pinned(model), loop_seconds)
 
     def _schema(self, node: ir.Node) -> object:
         return schema_of(node.domain, node.op_type, self._opsets.get(node.domain))
@@ -174,7 +188,7 @@ def _attribute(name: str, schema_type: Any, value: Any) -> ir.Attr:
 @functools.cache
 def _kinds_of(opset: int) -> frozenset[str]:
     """Engines put ops of their own into the standard domain, such as LayerNormalization before opset 17."""
-    if opset < _OLDEST_OPSET:
+    if opset < obstacles.OLDEST_OPSET:
         return frozenset(("Constant", "Identity"))
     return frozenset(name for name in _standard_names() if onnx.defs.has(name, opset))
 

@@ -21,13 +21,29 @@ from graphfit.graph.identity import attributes_key
 
 # Past this, weights reach the engine in a file that it maps, instead of being copied three times.
 _MAX_IN_MEMORY_BYTES = 32 << 20
+# Past this, the engine multiplies by them where they lie. That is slower, but spares a packed copy.
+_MAX_PACKED_BYTES = 512 << 20
 
 
-def _session(model: bytes | Path) -> Any:
+def _weight_bytes(model: ir.Model) -> int:
+    return sum(t.nbytes for t in model.graph.initializers.tensors() if t.dtype != ir.DataType.STRING)
+
+
+def reference_options(model: ir.Model) -> dict[str, str]:
+    from graphfit.engines.ort import UNOPTIMIZED, UNPACKED
+
+    return UNOPTIMIZED | (UNPACKED if _weight_bytes(model) > _MAX_PACKED_BYTES else {})
+
+
+def write_mappable(model: ir.Model, path: Path) -> None:
+    write.write(model, path, max_file_bytes=0)
+
+
+def open_session(model: bytes | Path, options: dict[str, str] | None = None) -> Any:
     from graphfit.engines.ort import reference_session
 
     try:
-        return reference_session(model)
+        return reference_session(model, options=options)
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise EngineError(first_line(error)) from error
 
@@ -41,16 +57,14 @@ def _run(session: Any, feed: Feed, options: Any = None) -> list[Any]:
 
 class ModelRunner:
     def __init__(self, model: ir.Model, loop_seconds: float | None) -> None:
-        has_loop = any(node.op_type == "Loop" for graph in walk.all_graphs(model) for node in graph)
-        self._seconds = loop_seconds if has_loop else None
-        tensors = model.graph.initializers.tensors()
-        if sum(t.nbytes for t in tensors if t.dtype != ir.DataType.STRING) <= _MAX_IN_MEMORY_BYTES:
-            self._session = _session(write.serialize(model))
+        self._seconds = loop_seconds if walk.has_loop(model) else None
+        if _weight_bytes(model) <= _MAX_IN_MEMORY_BYTES:
+            self._session = open_session(write.serialize(model))
             return
         self._folder = tempfile.TemporaryDirectory(prefix="graphfit-", ignore_cleanup_errors=True)
         path = Path(self._folder.name) / "model.onnx"
-        write.write(model, path, max_file_bytes=0)
-        self._session = _session(path)
+        write_mappable(model, path)
+        self._session = open_session(path, reference_options(model))
 
     def __call__(self, feed: Feed) -> list[Any]:
         if self._seconds is None:
@@ -87,7 +101,7 @@ class NodeRunner:
         try:
             if key not in self._sessions:
                 self._sessions[key] = None  # Stays so if the engine has no kernel.
-                self._sessions[key] = _session(self._model(node, feed))
+                self._sessions[key] = open_session(self._model(node, feed))
             outputs = self._sessions[key] and _run(self._sessions[key], feed)
         except EngineError:
             return None

@@ -1,5 +1,6 @@
 """Reads an ONNX model, and refuses a broken one with the cause."""
 
+import copy
 import logging
 import mmap
 import os
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from graphfit.errors import InputError, first_line
-from graphfit.formats.onnx import weights, wire
+from graphfit.formats.onnx import draws, limits, maps, weights, wire
 from graphfit.formats.onnx.conformance import check_nodes
 from graphfit.formats.onnx.write import root_cause
 from graphfit.graph import walk
@@ -32,6 +33,9 @@ def read_onnx(source: str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Mode
                 _load_weights(graph, loader)
                 _name_nodes(graph)
                 check_nodes(graph, graph.opset_imports or model.opset_imports)
+                draws.label_draws(graph, model.opset_imports.get("", 0))
+            for function in model.functions.values():
+                _load_attributes(function.attributes.data, loader)
     except InputError as error:
         raise InputError(f"Cannot read {path or 'the model'}: {error}.") from error
     _make_initializers_constant(model)
@@ -66,7 +70,7 @@ def _read_object(source: object) -> ir.Model:
         try:
             return _from_proto(onnx.ModelProto.FromString(source))
         except DecodeError as error:
-            raise _not_onnx(source) from error
+            raise _not_onnx(source, error) from error
     if not isinstance(source, ir.Model):
         raise InputError(f"a {type(source).__name__} is not a model. Pass a path or an onnx.ModelProto")
     try:
@@ -79,11 +83,15 @@ def _parse(data: mmap.mmap) -> tuple[onnx.ModelProto, dict[int, tuple[int, int]]
     try:
         skeleton, spans = wire.split_weights(data)
         return onnx.ModelProto.FromString(skeleton), spans
+    except InputError:
+        raise
     except (ValueError, IndexError, DecodeError) as error:
-        raise _not_onnx(data[:64]) from error
+        raise _not_onnx(data[:64], error) from error
 
 
-def _not_onnx(start: bytes) -> InputError:
+def _not_onnx(start: bytes, error: Exception) -> InputError:
+    if "MaxDepth" in str(error):
+        return limits.too_deep()
     if start.startswith(b"version https://git-lfs"):
         return InputError("it is a Git LFS pointer. Run `git lfs pull`")
     return InputError("it is not an ONNX model, or it is cut off. Export or download it again")
@@ -92,12 +100,15 @@ def _not_onnx(start: bytes) -> InputError:
 def _from_proto(proto: onnx.ModelProto) -> ir.Model:
     if not proto.graph.output or not proto.opset_import:
         raise InputError("it is not an ONNX model with a graph, outputs and an opset. Export it again")
+    limits.check_size(proto)
     try:
-        if proto.graph.sparse_initializer:
-            original, proto = proto, onnx.ModelProto()
-            proto.CopyFrom(original)
-            proto.graph.initializer.extend(weights.densify(original.graph))
+        if proto.graph.sparse_initializer or maps.has_maps(proto.graph):
+            proto = copy.deepcopy(proto)
+            proto.graph.initializer.extend(weights.densify(proto.graph))
+            maps.hide_maps(proto.graph)
         model = ir.serde.deserialize_model(proto)
+    except InputError:
+        raise
     except (ir.serde.SerdeError, ValueError, IndexError, TypeError) as error:
         raise InputError(f"its graph is invalid or unsupported ({first_line(root_cause(error))})") from error
     for info, value in zip(proto.graph.input, model.graph.inputs, strict=True):
@@ -106,6 +117,10 @@ def _from_proto(proto: onnx.ModelProto) -> ir.Model:
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     for function in model.functions.values():
+        if any(each.type is ir.AttributeType.GRAPH and each.value for each in function.attributes.values()):
+            raise InputError(
+                f"its function {function.name!r} has a graph as a default. Pass that in each call"
+            )
         if "" in function.opset_imports:
             model.opset_imports.setdefault("", function.opset_imports[""])
     return model
@@ -117,10 +132,16 @@ def _load_weights(graph: ir.Graph, loader: weights.WeightLoader) -> None:
             raise InputError(f"the weight {value.name!r} holds no data")
         value.const_value = loader.load(value.const_value)
     for node in graph:
-        attributes = node.attributes.data
-        for name, attribute in attributes.items():
-            if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
-                attributes[name] = ir.AttrTensor(name, loader.load(attribute.value))
+        if node.attributes.data:
+            _load_attributes(node.attributes.data, loader)
+
+
+def _load_attributes(attributes: dict[str, ir.Attr], loader: weights.WeightLoader) -> None:
+    for name, attribute in attributes.items():
+        if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
+            attributes[name] = ir.AttrTensor(name, loader.load(attribute.value))
+        elif attribute.type is ir.AttributeType.TENSORS and attribute.value is not None:
+            attributes[name] = ir.AttrTensors(name, [loader.load(each) for each in attribute.value])
 
 
 def _name_nodes(graph: ir.Graph) -> None:

@@ -1,6 +1,7 @@
 """Turns the tensors of a model that was just read into plain read-only arrays."""
 
 import copy
+import math
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from graphfit.errors import InputError, first_line
+from graphfit.formats.onnx import limits
 
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
@@ -35,18 +37,31 @@ def _from_array(like: ir.TensorProtocol, array: np.ndarray) -> ir.TensorProtocol
 
 def densify(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     """The sparse initializers of `graph`, which `onnx_ir` would drop, as dense ones."""
-    dense = []
+    dense, room = [], limits.MAX_DENSIFIED_BYTES
     for sparse in graph.sparse_initializer:
+        if sparse.values.data_location or sparse.indices.data_location:
+            raise InputError(f"the sparse weight {sparse.values.name!r} is in another file. Store it inside")
         values, indices = (
             onnx.numpy_helper.to_array(sparse.values),
             onnx.numpy_helper.to_array(sparse.indices),
         )
+        if (room := room - math.prod(sparse.dims) * values.itemsize) < 0:
+            raise InputError(
+                f"its sparse weights take over {limits.MAX_DENSIFIED_BYTES >> 30} GiB as dense ones. "
+                "Export them dense, as external data"
+            )
         array = np.zeros(tuple(sparse.dims), values.dtype)
         array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = (
             values
         )
         dense.append(onnx.numpy_helper.from_array(array, sparse.values.name))
     return dense
+
+
+def _hub_blobs(folder: Path, model: Path) -> list[Path]:
+    """In a Hugging Face cache, a model and its weights are links from `snapshots` into `blobs`."""
+    blobs = model.parent
+    return [blobs] if blobs.name == "blobs" and folder.is_relative_to(blobs.with_name("snapshots")) else []
 
 
 class WeightLoader:
@@ -87,13 +102,14 @@ class WeightLoader:
 
     def _resolve(self, base_dir: str, location: str) -> Path:
         if self._model_path is not None:
-            # In a Hugging Face cache, the model and its weights are links into one other folder.
-            folders = [self._model_path.parent.resolve(), self._model_path.resolve().parent]
+            folders = [self._model_path.parent.resolve()]
+            folders += _hub_blobs(folders[0], self._model_path.resolve())
         elif base_dir:
             folders = [Path(base_dir).resolve()]
         else:
             raise InputError(f"its weights are in {location!r}, in an unknown folder. Pass the model's path")
-        path = (folders[0] / location.replace("\0", "?")).resolve()
+        # Unlike Path.resolve, this leaves a loop of links for the opening to report.
+        path = Path(os.path.realpath(folders[0] / location.replace("\0", "?")))
         escapes = Path(location).is_absolute() or os.path.normpath(location).split(os.sep)[0] == os.pardir  # noqa: PTH206
         if escapes or not any(path.is_relative_to(folder) for folder in folders):
             raise InputError(f"its weights file {location!r} is outside its folder. Copy it beside the model")

@@ -4,7 +4,10 @@ import mmap
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from graphfit.formats.onnx import limits
+
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
+_MAX_FIELDS = 4 * limits.MAX_NODES  # In one message: a graph's nodes, and their weights and shapes.
 LARGE_BYTES = 1024
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -45,11 +48,13 @@ def split_weights(data: Buffer) -> tuple[bytes, dict[int, tuple[int, int]]]:
 
 def _find(data: Buffer, position: int, end: int, field: int) -> Iterator[tuple[int, int, int]]:
     """Where each occurrence of a delimited field has its tag, and where its contents start and end."""
-    while position < end:
+    for _ in range(_MAX_FIELDS):
+        if position >= end:
+            break
         tag_position = position
         tag, position = _varint(data, position)
         if tag & 7 == _VARINT:
-            _, position = _varint(data, position)
+            position = _varint(data, position)[1]
         elif tag & 7 == _DELIMITED:
             length, start = _varint(data, position)
             position = start + length
@@ -59,6 +64,8 @@ def _find(data: Buffer, position: int, end: int, field: int) -> Iterator[tuple[i
             position += 4 if tag & 7 == _FIXED32 else 8
         else:
             raise ValueError("unknown wire type")
+    else:
+        raise limits.too_many_nodes()
     if position > end:
         raise ValueError("a field is cut off")
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from graphfit.errors import InputError, first_line
 from graphfit.files import replacing
-from graphfit.formats.onnx import wire
+from graphfit.formats.onnx import maps, wire
 from graphfit.formats.onnx.infer import schema_of
 from graphfit.graph import walk
 
@@ -21,7 +21,7 @@ Chunks: TypeAlias = list[bytes | ir.TensorProtocol]
 
 
 def serialize(model: ir.Model) -> bytes:
-    chunks = _inline_chunks(*_skeleton(model))
+    chunks = _inline_chunks(*_lean_skeleton(model))
     if _size(chunks) > MAX_FILE_BYTES:
         raise InputError("The model is over 2 GB, and cannot be held in one ONNX file. Save it to a path.")
     return b"".join(map(_buffer, chunks))
@@ -29,7 +29,7 @@ def serialize(model: ir.Model) -> bytes:
 
 def write(model: ir.Model, path: Path, max_file_bytes: int = MAX_FILE_BYTES) -> None:
     """Write one file, or past `max_file_bytes` a second one for the weights, named `<path>.data`."""
-    proto, large = _skeleton(model)
+    proto, large = _lean_skeleton(model)
     chunks = _inline_chunks(proto, large)
     with replacing(path) as scratch:
         if _size(chunks) <= max_file_bytes or not large:
@@ -42,7 +42,7 @@ def write(model: ir.Model, path: Path, max_file_bytes: int = MAX_FILE_BYTES) -> 
             scratch.write_bytes(proto.SerializeToString())
 
 
-def _skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
+def skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
     """The model without the large initializers of its main graph, and those."""
     graph = model.graph
     large, small = {}, []
@@ -71,27 +71,28 @@ def _skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProt
         raise InputError(
             f"The model is damaged and cannot be written ({first_line(root_cause(error))})."
         ) from error
-    _drop_inferable_shapes(proto.graph, model)
+    maps.restore_maps(proto.graph)
     return proto, large
 
 
-def _drop_inferable_shapes(proto: onnx.GraphProto, model: ir.Model) -> None:
-    """Keep the type and shape of an inner value only where a runtime cannot work them out.
+def _lean_skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
+    """Keeps the type and shape of an inner value only where a runtime cannot work them out.
 
     Given more, ONNX Runtime fuses Add and LayerNormalization into a kernel that is slower on a CPU.
     """
-    opsets = model.opset_imports
+    (proto, large), opsets = skeleton(model), model.opset_imports
     unknown = (
         node for node in model.graph if not schema_of(node.domain, node.op_type, opsets.get(node.domain))
     )
     needed = {value.name for node in unknown for value in node.outputs}
     kept = [
         info.SerializeToString()
-        for info in proto.value_info
+        for info in proto.graph.value_info
         if info.name in needed or info.doc_string or info.metadata_props
     ]
-    del proto.value_info[:]
-    proto.value_info.extend(map(onnx.ValueInfoProto.FromString, kept))
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(map(onnx.ValueInfoProto.FromString, kept))
+    return proto, large
 
 
 def root_cause(error: BaseException) -> BaseException:
