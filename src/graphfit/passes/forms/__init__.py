@@ -6,7 +6,7 @@ No form is applied on trust. `tune` tries each, and keeps it where it measures f
 import dataclasses
 from collections.abc import Sequence
 
-from graphfit.passes.forms import attention, channels_last, pooling, residuals, upsampling
+from graphfit.passes.forms import attention, channels_last, idle_channels, pooling, residuals, upsampling
 from graphfit.passes.registry import Pass
 from graphfit.passes.tflite import convolutions, widening
 from graphfit.rewrite.rule import Step
@@ -23,6 +23,11 @@ class Form:
 
 # The most promising come first.
 FORMS: list[Form] = [
+    Form(
+        "no-idle-channels",
+        "Layers lose the channels that training left with next to no weights",
+        [idle_channels.drop_idle_channels],
+    ),
     Form(
         "plain-upsampling",
         "A transposed convolution whose windows do not overlap becomes a 1x1 convolution and a shuffle",
