@@ -1,9 +1,11 @@
 """Measure what each alternative of each piece, each recipe of each site, and each boundary costs."""
 
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,6 +28,22 @@ _UNHURRIED_SECONDS = 8  # But a model that is this quick to study gets every rec
 _OWED_STUDIES = 2  # The fastest target's static and dynamic int8, whatever time is left.
 _MAX_CULPRITS = 3
 _HARMLESS = 0.03  # Below this error, an engine is not suspected of a fault.
+
+
+class _Step(NamedTuple):
+    in_int8: list[int]  # Sites.
+    seconds: float  # Of the whole.
+
+
+def _changes(steps: Sequence[_Step], in_float: np.ndarray, in_int8: np.ndarray) -> dict[int, float]:
+    """What int8 does to each site's time. The sites of a step share what it does to all other kernels."""
+    changes = {}
+    for before, after in itertools.pairwise(steps):
+        sites = sorted({*after.in_int8} - {*before.in_int8})
+        own, weights = (in_int8 - in_float)[sites], in_float[sites] + 1e-3 * after.seconds / len(sites)
+        unexplained = after.seconds - before.seconds - own.sum()
+        changes.update(zip(sites, own + unexplained * weights / weights.sum(), strict=True))
+    return changes
 
 
 class Meter:
@@ -221,7 +239,7 @@ class Meter:
             if isinstance(target, EngineTarget) and "int8" in target.precisions()
             for recipe in (STATIC, *reversed(target.dynamic_groups))
         ]
-        in_float: dict[Alternative, np.ndarray] = {}
+        in_float = functools.cache(lambda each: self._site_seconds(self._layout.spread(each), wholes[each]))
         best: dict[int, float] = {}
         hopeless: set[tuple[Alternative, bool]] = set()
         options = []
@@ -238,29 +256,26 @@ class Meter:
                 if whole is None or (is_behind and clock.elapsed > _UNHURRIED_SECONDS):
                     hopeless.add((lead, recipe == STATIC))
                     continue
-                siblings = [alternative for alternative in wholes if alternative.target == lead.target]
-                for alternative in siblings:
-                    if alternative not in in_float:
-                        in_float[alternative] = self._site_seconds(
-                            self._layout.spread(alternative), wholes[alternative]
-                        )
-                in_int8 = self._in_int8(placement, whole, in_float[lead], wholes[lead])
-                options += [
-                    self._site_option(site, recipe, alternative, in_int8[site] - in_float[alternative][site])
-                    for alternative in siblings
-                    for site, _ in placement.recipes
-                ]
+                in_int8 = self._site_seconds(placement, whole)
+                for sibling in (each for each in wholes if each.target == lead.target):
+                    steps = self._steps(placement.recipes, sibling, wholes[sibling])
+                    options += [
+                        self._site_option(site, recipe, sibling, seconds)
+                        for site, seconds in _changes(steps, in_float(sibling), in_int8).items()
+                    ]
         return options
 
-    def _in_int8(
-        self, placement: Placement, whole: float, in_float: np.ndarray, whole_in_float: float
-    ) -> np.ndarray:
-        seconds = self._site_seconds(placement, whole)
-        sites = [site for site, _ in placement.recipes]
-        # What the kernels between the layers gained or lost is shared out among the sites.
-        unexplained = (whole - whole_in_float) - (seconds - in_float)[sites].sum()
-        weights = in_float + 1e-3 * whole / len(sites)
-        return seconds + unexplained * weights / weights[sites].sum()
+    def _steps(self, recipes: Sequence[tuple[int, int]], rest: Alternative, seconds: float) -> list[_Step]:
+        """From no layer in int8 to all. Depthwise layers gain little by themselves, so they come last.
+
+        The precision of the rest is part of each step, since engines convert around int8 layers.
+        """
+        layout = self._layout
+        pieces = layout.spread(msgspec.structs.replace(rest, dynamic_group=recipes[0][1])).pieces
+        dense = tuple(item for item in recipes if len(layout.sites[item[0]].lead.weights) == 1)
+        placements = [Placement(pieces, each) for each in dict.fromkeys([dense, tuple(recipes)]) if each]
+        timed = zip(placements, self._whole_seconds(placements), strict=True)
+        return [_Step([], seconds), *(_Step([*dict(each.recipes)], whole) for each, whole in timed if whole)]
 
     def _site_option(self, site: int, recipe: int, alternative: Alternative, seconds: float) -> SiteOption:
         size = -3 * sum(layer.weights.size for layer in self._layout.sites[site].layers)

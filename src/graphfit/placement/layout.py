@@ -101,6 +101,10 @@ class Layout:
         tag = _TAG.search(label)
         return self._site_at.get(int(tag[1])) if tag else None
 
+    def positions_in(self, label: str) -> list[int]:
+        """The nodes that went into an executed kernel."""
+        return [position for position in map(int, _TAG.findall(label)) if position < len(self.nodes)]
+
     def nodes_of(self, site: int) -> list[ir.Node]:
         return [self.nodes[self._position[layer.node]] for layer in self.sites[site].layers]
 

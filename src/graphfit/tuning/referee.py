@@ -10,6 +10,7 @@ from graphfit.measure.budget import Judge
 from graphfit.measure.lab import Lab
 from graphfit.measure.timing import Timing
 from graphfit.placement.merge import remove_files, size_of
+from graphfit.plan.exportable import Format
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.examiner import Examiner, Protocol
@@ -28,6 +29,7 @@ class Referee(Examiner):
         self.feeds, self.max_bytes = feeds, protocol.max_bytes
         self.trials: dict[Candidate, Trial] = {}
         self.incumbent: Trial | None = None
+        self.export_format: Format | None = None  # Only what it can express takes part in a race.
 
     @property
     def best(self) -> Trial:
@@ -56,6 +58,9 @@ class Referee(Examiner):
     def race(self, candidates: Sequence[Candidate], pacer: Trial | None = None) -> list[Trial]:
         """Time those that are new, together with `pacer`, or else the incumbent."""
         trials = [self.enter(candidate) for candidate in candidates]
+        for trial in trials:
+            if self.export_format and trial.failure is None:
+                trial.failure = self.export_format.objection(trial.candidate.route())
         fresh = [trial for trial in trials if trial.seconds is None and trial.failure is None]
         if fresh:
             pacer = next((each for each in (pacer, self.incumbent) if each and each.rank() < math.inf), None)

@@ -8,6 +8,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,19 @@ from graphfit.tuning.referee import Referee
 from graphfit.tuning.traffic import evenly_spaced
 
 _log = logging.getLogger("graphfit")
-_TIMED_FEEDS = 16
-_SHARES = np.arange(1, 5) / _TIMED_FEEDS  # Of the calls.
+_TIMED_FEEDS = 32
+_SHARES = np.array([1, 2, 3, 4, 6, 8]) / _TIMED_FEEDS  # Of the calls.
 _HEAVY_TAIL = 1.5
 _WORTH_IT = 0.5  # What must be left of the error, at most.
-_CAUTION = 0.8  # After a miss, the next hope must use this much less of the budget.
+_CAUTION = 0.8  # After a miss, a hope that refers no more calls must use this much less of the budget.
+_MAX_MISSES = 6
+
+
+class _Hope(NamedTuple):
+    seconds: float  # Estimated, as is the load.
+    load: float
+    rule: Referring
+    candidate: Candidate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +81,7 @@ class CloseCalls:
         """`ladder` holds ever slower and more accurate candidates."""
         _log.info("The error sits in a few close calls: trying plans that run those again exactly")
         referee, exact_seconds = self.referee, self.authority.rank()
-        hopes: list[tuple[float, float, Candidate]] = []
+        hopes: list[_Hope] = []
         for candidate in ladder:
             [trial] = referee.race([candidate])
             if trial.failure:
@@ -80,18 +89,19 @@ class CloseCalls:
             if clock.left < 0 or trial.rank() + _SHARES[0] * exact_seconds > referee.best.rank():
                 break
             hopes += [
-                (
-                    trial.rank() + rule.share * exact_seconds,
-                    load,
-                    dataclasses.replace(candidate, referring=rule),
-                )
+                _Hope(trial.rank() + rule.share * exact_seconds, load, rule, candidate)
                 for rule, load in self._promising(trial).items()
             ]
         referee.feeds = self._timing_feeds()
-        most = 1.0
-        for seconds, load, candidate in sorted(hopes, key=lambda hope: hope[0]):
-            if seconds < referee.best.rank() and load <= most and referee.attempt(candidate).load > 1:
-                most = _CAUTION * load
+        missed: list[_Hope] = []
+        for hope in sorted(hopes, key=lambda each: each.seconds):
+            if hope.seconds > referee.best.rank() or len(missed) == _MAX_MISSES:
+                break
+            if any(hope.rule.share <= m.rule.share and hope.load > _CAUTION * m.load for m in missed):
+                continue
+            if referee.attempt(dataclasses.replace(hope.candidate, referring=hope.rule)).load <= 1:
+                break
+            missed.append(hope)
 
 
 def close_calls(referee: Referee, ground: Candidate) -> CloseCalls | None:

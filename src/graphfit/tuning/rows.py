@@ -100,7 +100,7 @@ def row_policies(
         mask_input(model, mask)
     inputs = _input_names(model)
     batches = [feed for feed in feeds if _row_count(feed, inputs) > 1]
-    may_be_padded = any(_ends_in_zero(feed[name]) for feed in feeds for name in inputs)
+    may_be_padded = any(_ends_in_zero(feed.get(name)) for feed in feeds for name in inputs)
     if not batches and not may_be_padded:
         return [], []
     proof, probe = proof_of(model, mask), _Probe(model, call, inputs, tolerance)

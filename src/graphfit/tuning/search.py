@@ -14,7 +14,10 @@ from graphfit.measure.clock import Clock
 from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
 from graphfit.pipeline import optimize
-from graphfit.placement.alternatives import Link
+from graphfit.pipeline.checkable import require_telling
+from graphfit.pipeline.result import Report
+from graphfit.placement.alternatives import Costs, Link
+from graphfit.placement.merge import Builder
 from graphfit.plan.schema import Route, Stage
 from graphfit.tuning import study
 from graphfit.tuning.branches import side_by_side
@@ -46,6 +49,9 @@ class Search:
         self.shaping = Shaping(request, self._frozen)
         self.baselines: list[Trial] = []
         self.mixer: Mixer | None = None
+        # For the report: what the passes did, and the graph whose pieces and layers were studied.
+        self.optimization: Report | None = None
+        self.studied: tuple[Builder, Costs] | None = None
 
         inputs, outputs = [port.name for port in request.inputs], [port.name for port in request.outputs]
         dialect = request.dialect
@@ -53,9 +59,18 @@ class Search:
         stage = Stage(dialect.reference_target, inputs, outputs, file, threads=request.threads)
         self.as_written = Route([stage])
         self.reference = Route([msgspec.structs.replace(stage, options=dialect.reference_options())])
-        place = Workplace(folder, [name for name in inputs if name not in self.unfed], outputs)
+        if has_draws := any(map(dialect.is_random, request.model.graph)):
+            request.notes.append(
+                "The model draws random numbers. Errors and times were measured with the same draws for all "
+                "runners. The plan draws new ones on each call."
+            )
+        place = Workplace(folder, [name for name in inputs if name not in self.unfed], outputs, has_draws)
         self.lab = Lab(worker, place, request.samples, self.reference)
         protocol, timed = self._protocol(self._original_seconds())
+        if confirming := protocol.parts.confirmation:
+            limits = zip(outputs, request.judge.limits, strict=True)
+            budgeted = [name for name, limit in limits if limit != request.rounding]
+            require_telling(outputs, map(self.lab.original_outputs, confirming), budgeted)
         journal = self._cache.get("journal", dict[str, Entry]) or {}
         self.referee = Referee(self.lab, request.judge, protocol, list(request.samples.take(timed)), journal)
         typical_shapes = request.traffic.shapes[timed[len(timed) // 2]]
@@ -152,7 +167,7 @@ class Search:
                 samples=referee.feeds if verify else None,
                 targets=request.targets,
             )
-            report = result.report
+            self.optimization = report = result.report
             _log.info("Optimized the graph: %d nodes, from %d", report.nodes_after, report.nodes_before)
             trials = referee.contest(self.grounds.wholes("optimized", result.model))
             # Under a budget the engines may differ by more than rounding, as on a quantized model. So it is
@@ -179,6 +194,7 @@ class Search:
         costs = study.measured_costs(
             referee, ground, self.grounds.alternatives(), self._cache, clock.share(0.4)
         )
+        self.studied = builder, costs
         if request.options.single_stage:
             costs.links = [Link(link.source, link.sink, math.inf, math.inf) for link in costs.links]
         if not costs.pieces:
