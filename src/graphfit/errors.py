@@ -9,6 +9,10 @@ class InputError(GraphfitError, ValueError):
     """A file, an option or a feed is wrong. The command exits with 2."""
 
 
+class DiskFull(InputError):
+    """There is no room for a file. What was there before is whole."""
+
+
 class EngineError(GraphfitError, RuntimeError):
     """A runtime is missing, or failed to compile or run a model."""
 

@@ -1,12 +1,81 @@
-"""Writing files and folders so that a failure leaves what was there before whole."""
+"""Writing files and folders so that a failure, or a kill, leaves what was there before whole."""
 
+import contextlib
+import errno
+import os
 import shutil
+import sys
 import tempfile
+import weakref
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from graphfit.errors import InputError
+from graphfit.errors import DiskFull, InputError
+
+if sys.platform != "win32":
+    import fcntl
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PREFIX, _SET_ASIDE = ".graphfit-", "set-aside"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+class Scratch:
+    """A folder that goes when it is closed or collected. After a kill, the next one beside it removes it."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        self.path, lock = _locked_folder(parent or Path(tempfile.gettempdir()))
+        self._finalizer = weakref.finalize(self, _discard, self.path, lock)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _locked_folder(parent: Path) -> tuple[Path, int | None]:
+    if sys.platform == "win32":
+        return Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)), None
+    # A network disk shows no other machine's locks on folders, so each machine sweeps only its own.
+    prefix = f"{_PREFIX}{os.getuid()}-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
+    for other in parent.glob(f"{prefix}*"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(os.close, lock := os.open(other, os.O_DIRECTORY | os.O_NOFOLLOW))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(lock).st_uid == os.getuid():
+                _discard(other)
+    while True:  # Another process may sweep the folder away before it is locked.
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        with contextlib.suppress(FileNotFoundError):
+            lock = os.open(folder, os.O_DIRECTORY)
+            with contextlib.suppress(OSError):  # On a disk without locks, nothing is swept.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if folder.exists():
+                return folder, lock
+            os.close(lock)
+
+
+def _discard(folder: Path, lock: int | None = None) -> None:
+    for earlier in folder.glob(f"{_SET_ASIDE}/*"):
+        if not (place := folder.parent / earlier.name).exists():
+            earlier.rename(place)
+    shutil.rmtree(folder, ignore_errors=True)
+    if lock is not None:
+        os.close(lock)
+
+
+def _swap(first: Path, second: Path) -> bool:
+    """In one step. Only Linux can, and not on every kind of disk."""
+    import ctypes
+
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    names = _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second)
+    return rename is not None and rename(*names, _RENAME_EXCHANGE) == 0
 
 
 def require_writable(path: Path) -> None:
@@ -17,26 +86,36 @@ def require_writable(path: Path) -> None:
         folder = next((parent for parent in path.resolve().parents if parent.exists()), path)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+        kind = DiskFull if error.errno in NO_ROOM else InputError
+        raise kind(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
-@contextmanager
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Give the system's errors in plain words."""
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror or error}. Nothing was changed."
+        if error.errno not in NO_ROOM:
+            raise InputError(message) from error
+        advice = ", or set TMPDIR to a larger disk" if _PREFIX in str(path) else ""
+        raise DiskFull(f"{message} Free some space{advice}.") from error
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`. The file or folder made there replaces `path` on success."""
     require_writable(path)
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".graphfit-", dir=path.parent))
-    new, old = scratch / "new" / path.name, scratch / "old"
-    try:
-        new.parent.mkdir()
-        yield new
-        if new.is_dir() and path.is_dir():
-            path.rename(old)  # A folder cannot replace another in one step.
-        new.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Nothing was changed.") from error
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(scratch, ignore_errors=True)
+    with writing(path := path.resolve()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with Scratch(path.parent) as scratch:
+            new = scratch / "new" / path.name
+            new.parent.mkdir()
+            yield new
+            if new.is_dir() and path.is_dir():
+                if _swap(new, path):
+                    return
+                (scratch / _SET_ASIDE).mkdir()
+                path.rename(scratch / _SET_ASIDE / path.name)  # It comes back unless the next step succeeds.
+            new.replace(path)

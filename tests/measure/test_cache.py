@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from graphfit.measure.cache import Cache
@@ -27,6 +29,20 @@ def test_the_size_limit_holds_and_a_huge_entry_evicts_nothing(tmp_path):
     kept = set(tmp_path.rglob("*.zip"))
     cache.put("huge", bytes(5000))
     assert len(kept) == 3 and set(tmp_path.rglob("*.zip")) == kept
+
+
+def test_runs_share_it_and_see_only_whole_entries(tmp_path):
+    def run(number):
+        cache, seen = Cache(tmp_path, max_bytes=3500), set()
+        for name in "abcde" * 10:
+            cache.put(name, bytes([number]) * 1000)
+            seen.add(cache.get(name, bytes))
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        seen = set().union(*pool.map(run, range(4)))
+    assert seen - {None} == {bytes([number]) * 1000 for number in range(4)}
+    assert 0 < sum(path.stat().st_size for path in tmp_path.glob("*/*")) <= 3500
 
 
 def test_without_a_usable_folder_nothing_is_kept(tmp_path):

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -59,14 +60,19 @@ def test_what_an_engine_prints_goes_nowhere(worker, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_busy_worker_ends_with_its_parent(tmp_path):
+@pytest.mark.parametrize(
+    "wait",
+    ["time.sleep(20)", "ctypes.PyDLL(None).sleep(20)", "subprocess.run(['sleep', '20'], stdout=pipe)"],
+    ids=["plainly", "holding Python's lock", "for its own child"],
+)
+def test_a_busy_worker_ends_with_its_parent(tmp_path, wait):
     os.mkfifo(pipe := tmp_path / "pipe")
-    busy = (
-        f"import time; pipe = open({str(pipe)!r}, 'w'); time.sleep(20); print('alive', file=pipe, flush=True)"
-    )
+    busy = f"import ctypes, subprocess, time; print(file=(pipe := open({str(pipe)!r}, 'w', 1))); {wait}"
     script = (
         "import sys; from graphfit.measure.worker import Worker; Worker().call(None, exec, sys.argv[1], {})"
     )
     with subprocess.Popen([sys.executable, "-c", script, busy]) as parent, pipe.open() as held:
+        assert held.read(1) == "\n"
+        time.sleep(0.1)
         parent.kill()
-        assert held.read() == ""
+        assert select.select([held], [], [], 15)[0] and held.read() == ""

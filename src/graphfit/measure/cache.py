@@ -53,7 +53,8 @@ class Cache:
         try:
             with zipfile.ZipFile(path) as archive:  # For its checksum.
                 data = archive.read(name)
-            path.touch()
+            with contextlib.suppress(OSError):  # A cache that may only be read still serves.
+                os.utime(path)
             return msgspec.msgpack.decode(data, type=kind, dec_hook=_decode_array)
         except Exception:  # A damaged header makes zipfile raise any of a dozen classes.
             return None
@@ -68,10 +69,12 @@ class Cache:
             self._evict(path.parent)
 
     def _evict(self, folder: Path) -> None:
-        total = 0
-        for path in sorted(folder.glob("*.zip"), key=lambda path: -path.stat().st_mtime_ns):
-            size = path.stat().st_size
-            if total + size > self._max_bytes:
+        total, entries = 0, []
+        for path in folder.glob("*.zip"):
+            with contextlib.suppress(FileNotFoundError):  # Another run may be evicting too.
+                entries.append((path, path.stat()))
+        for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):
+            if total + status.st_size > self._max_bytes:
                 path.unlink(missing_ok=True)
             else:
-                total += size
+                total += status.st_size

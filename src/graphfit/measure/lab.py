@@ -1,16 +1,18 @@
 """The search's side of the worker process: every measurement of a candidate goes through here."""
 
+import contextlib
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from graphfit.engines.contract import Feed, Kernel
 from graphfit.errors import DeviceError, EngineError, InputError
+from graphfit.files import replacing
 from graphfit.measure import bench
 from graphfit.measure.bench import Workplace
 from graphfit.measure.clock import Clock, OutOfTime
 from graphfit.measure.timing import Timing
-from graphfit.measure.worker import Worker, WorkerTimeout
+from graphfit.measure.worker import Worker, WorkerCrash, WorkerTimeout
 from graphfit.plan.schema import Route
 
 _Result = TypeVar("_Result")
@@ -26,6 +28,12 @@ class Lab:
         self.patience = float("inf")  # After this many seconds, one call counts as hung.
 
     def _call(self, function: Callable[..., _Result], *args: Any) -> _Result:
+        # An earlier candidate may have damaged the process or filled its memory, so a fresh one decides.
+        with contextlib.suppress(WorkerCrash):
+            return self._attempt(function, *args)
+        return self._attempt(function, *args)
+
+    def _attempt(self, function: Callable[..., _Result], *args: Any) -> _Result:
         self.clock.check()
         timeout = min(self.patience, self.clock.left)
         try:
@@ -57,7 +65,8 @@ class Lab:
                     f"The original model does not run on sample {sample}, so there is nothing to check a "
                     f"plan against. {error}. Check the model, and that the samples suit it."
                 ) from error
-            path.write_bytes(pickle.dumps(outputs))
+            with replacing(path) as scratch:
+                scratch.write_bytes(pickle.dumps(outputs))
         return pickle.loads(path.read_bytes())
 
     def against_original(

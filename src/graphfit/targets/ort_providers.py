@@ -1,14 +1,13 @@
 """ONNX Runtime's execution providers for other devices than the CPU."""
 
 import contextlib
-import tempfile
 import weakref
-from pathlib import Path
 
 import onnx_ir as ir
 
 from graphfit.engines import ort
 from graphfit.errors import EngineError
+from graphfit.files import Scratch
 from graphfit.formats import write_model
 from graphfit.graph import walk
 from graphfit.graph.sizes import is_host_arithmetic
@@ -50,10 +49,10 @@ class OrtProvider(EngineTarget):
             node.name = str(position)
         # In another process, since a driver may crash.
         with (
-            tempfile.TemporaryDirectory(prefix="graphfit-") as folder,
+            Scratch() as folder,
             contextlib.closing(Worker()) as worker,
         ):
-            write_model(ir.Model(numbered, ir_version=10), path := Path(folder) / "model.onnx")
+            write_model(ir.Model(numbered, ir_version=10), path := folder / "model.onnx")
             try:
                 left = worker.call(_PATIENCE_SECONDS, ort.left_to_cpu, path, self._device)
             except EngineError as error:

@@ -8,8 +8,12 @@ import msgspec
 import numpy as np
 
 from graphfit.measure.cache import Cache, default_folder
+from graphfit.measure.clock import Clock
 from graphfit.plan.machine import this_machine
 from graphfit.tuning.request import Request
+
+_PAUSE_SECONDS = 1.0
+_STORING_SHARE = 0.01  # Of the search's time.
 
 
 class Entry(msgspec.Struct):
@@ -21,6 +25,24 @@ class Entry(msgspec.Struct):
     is_exact: bool | None = None
     errors: dict[int, list[np.ndarray]] = {}  # By sample.
     faster_than: dict[str, bool] = {}  # By the key of a rival in a close race.
+
+
+class Journal(dict[str, Entry]):
+    """Entries by their candidate's key. It is stored now and then, so that a killed search can resume."""
+
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(cache.get("journal", dict[str, Entry]) or {})
+        self._cache, self._pause = cache, Clock(_PAUSE_SECONDS)
+
+    def setdefault(self, key: str, default: Entry, /) -> Entry:
+        if self._pause.left < 0:
+            self.store()
+        return super().setdefault(key, default)
+
+    def store(self) -> None:
+        watch = Clock()
+        self._cache.put("journal", dict(self))
+        self._pause = Clock(max(_PAUSE_SECONDS, watch.elapsed / _STORING_SHARE))
 
 
 @functools.cache
