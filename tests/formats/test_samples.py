@@ -1,14 +1,19 @@
 import io
+import os
+import pickle
+import tracemalloc
 import zipfile
 
 import numpy as np
 import onnx
 import pytest
+from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from graphfit import InputError
 from graphfit.formats.samples import read_arrays, read_samples, write_arrays
 from graphfit.plan.schema import Port
+from graphfit.tuning.traffic import Traffic
 
 X = [Port("x", "tensor(float)", ["N", 3], "float32")]
 DATA = np.arange(36, dtype=np.float32).reshape(12, 1, 3)
@@ -71,7 +76,7 @@ def test_iterables_may_run_once_and_reuse_a_buffer():
         ([], "no samples"),
         (5, "path or an iterable"),
         ([{"x": DATA[0]}, {"y": DATA[0]}], "Sample 1: .*'x' is missing"),
-        ([{"x": DATA[0].astype(np.uint8)}], "is uint8"),
+        ([{"x": DATA[0].astype(np.uint8)}], "is uint8.*scale them"),
         ([{"x": np.full((1, 3), 1e300)}], "is float64"),
         ([{"x": np.zeros((1, 4), np.float32)}], r"shape \[1, 4\]"),
         ([(DATA[0], 7)], "dict of arrays"),
@@ -80,6 +85,74 @@ def test_iterables_may_run_once_and_reuse_a_buffer():
 def test_wrong_feeds_are_named(source, cause):
     with pytest.raises(InputError, match=cause):
         list(read_samples(source, X))
+
+
+def test_stray_files_and_labels_are_left_out_with_a_warning(tmp_path, caplog):
+    np.save(tmp_path / "labels.npy", np.arange(12))
+    (tmp_path / "old.npz").mkdir()
+    for index, array in enumerate(DATA):
+        write_arrays(tmp_path / f"{index}.NPZ", {"x": array, "label": np.array(index)})
+    assert_holds_data(tmp_path)
+    assert "labels.npy is no sample" in caplog.messages[0] and "hold 'label'" in caplog.messages[1]
+    np.savez(stacked := tmp_path / "old.npz" / "all.npz", x=DATA, classes=["cat", "dog"])
+    assert_holds_data(stacked)
+    assert_holds_data({"x": array, "label": object()} for array in DATA)
+    assert len(caplog.messages) == 4
+
+
+def test_a_name_that_may_misspell_an_optional_input_is_refused():
+    inputs = [*X, Port("scale", "tensor(float)", [], "float32", optional=True)]
+    with pytest.raises(InputError, match="no input 'scael'"):
+        read_samples([{"x": DATA[0], "scael": 2.0}], inputs)
+
+
+def test_a_scalar_holds_for_all_stacked_samples(tmp_path):
+    np.savez(tmp_path / "all.npz", x=DATA, rate=16000)
+    feeds = read_samples(tmp_path / "all.npz", [*X, Port("rate", "tensor(int64)", [], "int64")])
+    assert [(feed["x"][0, 0], feed["rate"]) for feed in feeds] == [(3 * i, 16000) for i in range(12)]
+
+
+def test_bytes_are_taken_for_text():
+    [feed] = read_samples([np.array(["é".encode()])], [Port("x", "tensor(string)", ["N"], "object")])
+    assert feed["x"].tolist() == ["é"]
+
+
+def test_copies_in_another_form_count_once(tmp_path):
+    for index, array in enumerate([*DATA, *DATA.astype(">f8"), *DATA[:, 0].astype(np.int16)]):
+        np.savez(tmp_path / f"{index}.npz", x=array, label=index)
+    assert list(Traffic(read_samples(tmp_path, X), X, {}).shapes) == list(range(12))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_large_stack_is_read_in_little_memory(tmp_path, save):
+    save(tmp_path / "all.npz", x=np.ones((100, 1, 100_000), np.float32))
+    tracemalloc.start()
+    total = sum(feed["x"].sum() for feed in read_samples(tmp_path / "all.npz", [replace(X[0], shape=None)]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total == 1e7 and peak < 4e6
+
+
+def test_too_many_samples_are_refused_at_once(tmp_path):
+    np.save(tmp_path / "all.npy", np.empty((10**12, 0, 3), np.float32))
+    with pytest.raises(InputError, match="the limit is 1,000,000"):
+        read_samples(tmp_path / "all.npy", X)
+
+
+@pytest.mark.parametrize("limit", [0, 1 << 30], ids=["mapped", "loaded"])
+def test_no_pickle_is_loaded(tmp_path, monkeypatch, limit):
+    class Marker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "loaded"),)
+
+    monkeypatch.setattr("graphfit.formats.samples._MAX_LOADED_BYTES", limit)
+    np.save(tmp_path / "a.npy", np.array([Marker()]))
+    np.savez(tmp_path / "b.npz", x=np.array([Marker()]))
+    (tmp_path / "c.pkl").write_bytes(pickle.dumps(Marker()))
+    for name in ("a.npy", "b.npz", "c.pkl", "."):
+        with pytest.raises(InputError, match="holds Python objects"):
+            read_samples(tmp_path / name, X)[0]
+    assert not (tmp_path / "loaded").exists()
 
 
 def test_wrong_files_are_named(tmp_path):

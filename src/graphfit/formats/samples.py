@@ -1,9 +1,11 @@
 """Read sample inputs in the forms that users have them, without holding them all in memory."""
 
+import contextlib
 import functools
+import logging
 import os
 import re
-import tempfile
+import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,8 +15,13 @@ import numpy as np
 
 from graphfit.engines.contract import Feed
 from graphfit.errors import InputError, first_line
+from graphfit.files import Scratch, writing
 from graphfit.plan.feeds import feed_fault, naming_fault, shape_fits
 from graphfit.plan.schema import Port
+
+MAX_SAMPLES = 1_000_000
+_MAX_LOADED_BYTES = 32 << 20  # A larger .npz file of stacked samples is unpacked to disk, and mapped.
+_log = logging.getLogger("graphfit")
 
 SampleSource = str | os.PathLike[str] | Iterable[Feed]
 _Entry = tuple[str, Callable[[], Feed]]  # What to call a sample in an error, and how to read it.
@@ -33,7 +40,7 @@ class Samples(Sequence[Feed]):
         if isinstance(index, slice):
             return Samples(self._entries[index], self._inputs)
         label, read = self._entries[index]
-        return conform(read(), self._inputs, label)
+        return conform(_without_extras(read(), self._inputs), self._inputs, label)
 
     def __iter__(self) -> Iterator[Feed]:
         return (self[index] for index in range(len(self)))
@@ -46,6 +53,19 @@ class Samples(Sequence[Feed]):
         return Samples([self._entries[index] for index in indices], self._inputs)
 
 
+def _without_extras(feed: Feed, inputs: Sequence[Port]) -> Feed:
+    """Labels and the like are left out. While an input is not fed, such a name may be a misspelling of it."""
+    is_complete = inputs and all(port.name in feed for port in inputs)
+    return {port.name: feed[port.name] for port in inputs} if is_complete else feed
+
+
+def _mention_extras(feed: Feed, inputs: Sequence[Port]) -> None:
+    if extras := sorted(map(repr, feed.keys() - _without_extras(feed, inputs).keys())):
+        _log.warning(
+            "The samples hold %s, which the model does not take. That is left out.", ", ".join(extras)
+        )
+
+
 def _conform_array(value: Any, port: Port, label: str) -> np.ndarray:
     try:
         array, dtype = np.asarray(value), np.dtype(port.dtype)
@@ -53,14 +73,21 @@ def _conform_array(value: Any, port: Port, label: str) -> np.ndarray:
         raise InputError(
             f"{label}: the input {port.name!r} is no array of one shape. Give a dict of arrays by input name."
         ) from error
+    if array.dtype.kind == "S" and dtype.kind == "O":
+        with contextlib.suppress(UnicodeDecodeError):
+            array = np.strings.decode(array, "utf-8")
+    if array.dtype == np.uint8 and dtype.kind == "f":
+        raise InputError(
+            f"{label}: the input {port.name!r} is uint8, but the model takes {dtype}. If these are pixels, "
+            f"scale them as the model expects. Then give them as {dtype}."
+        )
     if array.dtype != dtype and array.dtype.kind in "biuf" and dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)
         if array.dtype.kind == dtype.kind == "f":
             is_faithful = np.array_equal(np.isfinite(cast), np.isfinite(array))
         else:
-            # Whole numbers where the model takes floats are mostly raw pixels that missed their scaling.
-            is_faithful = (dtype.kind != "f" or array.dtype != np.uint8) and np.array_equal(cast, array)
+            is_faithful = np.array_equal(cast, array)
         array = cast if is_faithful else array
     if not shape_fits(array.shape, port.shape) and shape_fits((1, *array.shape), port.shape):
         array = array[np.newaxis]
@@ -82,22 +109,45 @@ def conform(feed: Feed, inputs: Sequence[Port], label: str) -> Feed:
     return feed
 
 
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    except Exception as error:  # For a damaged file, numpy, zipfile and zlib raise a dozen classes.
+        cause = first_line(error)
+        cause = "it holds Python objects or is no numpy file" if re.search("pickle|objects", cause) else cause
+        raise InputError(f"Cannot read {path}: {cause}. Save plain arrays with numpy.savez.") from error
+
+
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The arrays of a `.npz` file by name, or the one of a `.npy` file as `arr_0`."""
-    try:
+    with _reading(path):
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"arr_0": loaded}
         with loaded:
             arrays = dict(loaded)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
-    except Exception as error:  # For a damaged file, numpy, zipfile and zlib raise a dozen classes.
-        cause = "it holds Python objects or is no numpy file" if "pickle" in str(error) else first_line(error)
-        raise InputError(f"Cannot read {path}: {cause}. Save plain arrays with numpy.savez.") from error
     if others := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
         raise InputError(f"Cannot read {path}: {others[0]!r} in it is no array. Save them with numpy.savez.")
     return arrays
+
+
+def _mapped_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Like `read_arrays`, in little memory."""
+    with _reading(path), contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MAX_LOADED_BYTES:
+            with Scratch() as folder:  # A mapping outlives its file's name.
+                arrays: dict[str, np.ndarray] = {}
+                for index, name in enumerate(archive.namelist()):
+                    with writing(unpacked := folder / str(index)), unpacked.open("wb") as file:
+                        shutil.copyfileobj(archive.open(name), file)
+                    arrays[name.removesuffix(".npy")] = np.lib.format.open_memmap(unpacked, "r")
+                return arrays
+    return read_arrays(path)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -112,70 +162,96 @@ def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
 
 
+def _input_tensors(folder: Path) -> list[Path]:
+    return _in_natural_order(folder.glob("input_*.[pP][bB]"))
+
+
 def _read_test_data_set(folder: Path, inputs: Sequence[Port]) -> Feed:
     import onnx
-    from google.protobuf.message import DecodeError
 
     required = [port.name for port in inputs if not port.optional]
     feed = {}
-    for position, path in enumerate(_in_natural_order(folder.glob("input_*.pb"))):
+    for position, path in enumerate(_input_tensors(folder)):
         try:
-            tensor = onnx.load_tensor(path)
+            tensor = onnx.load_tensor(path, "protobuf")
             name = tensor.name if tensor.name in required or position >= len(required) else required[position]
             feed[name] = onnx.numpy_helper.to_array(tensor, str(folder))
-        except (DecodeError, TypeError, ValueError) as error:
+        except Exception as error:  # Protobuf, numpy and ONNX's checker share no base class.
             raise InputError(
                 f"{path} is no whole ONNX tensor ({first_line(error)}). Save it again."
             ) from error
     return feed
 
 
+def _suits(read: Callable[[], Feed], inputs: Sequence[Port]) -> bool:
+    try:
+        Samples([("", read)], inputs)[0]
+    except InputError:
+        return False
+    return True
+
+
 def _folder_entries(folder: Path, inputs: Sequence[Port]) -> list[_Entry]:
     listed = _in_natural_order(path for path in folder.iterdir() if not path.name.startswith("."))
-    if files := [path for path in listed if path.suffix.lower() in (".npz", ".npy")]:
-        return [(str(path), functools.partial(read_arrays, path)) for path in files]
-    if sets := [path for path in (folder, *listed) if any(path.glob("input_*.pb"))]:
+    files = [path for path in listed if path.suffix.lower() in (".npz", ".npy") and not path.is_dir()]
+    has_archives = any(path.suffix.lower() == ".npz" for path in files)
+    entries: list[_Entry] = []
+    for path in files:
+        read = functools.partial(read_arrays, path)
+        if has_archives and path.suffix.lower() == ".npy" and not _suits(read, inputs):
+            _log.warning("%s is no sample of this model, so it is left out.", path)
+        else:
+            entries.append((str(path), read))
+    if entries:
+        _mention_extras(entries[0][1](), inputs)
+        return entries
+    if sets := [path for path in (folder, *listed) if _input_tensors(path)]:
         return [(str(path), functools.partial(_read_test_data_set, path, inputs)) for path in sets]
     raise InputError(
         f"{folder} holds no samples. Put one .npz file for each call in it, with an array for each input."
     )
 
 
-def _suits(feed: Feed, inputs: Sequence[Port]) -> bool:
-    try:
-        conform(feed, inputs, "")
-    except InputError:
-        return False
-    return True
-
-
 def _stacked_entries(path: Path, inputs: Sequence[Port]) -> list[_Entry]:
-    arrays = read_arrays(path)
-    counts = {array.shape[:1] for array in arrays.values()}
-    if len(counts) != 1 or counts == {()}:
-        return [(str(path), lambda: arrays)]
+    given = _mapped_arrays(path)
+    _mention_extras(given, inputs)
+    arrays = _without_extras(given, inputs)
+    # A scalar, such as a sampling rate, holds for all samples.
+    counts = {len(array) for array in arrays.values() if array.ndim}
 
     def read(index: int) -> Feed:
-        return {name: np.array(array[index]) for name, array in arrays.items()}
+        return {name: np.array(array[index] if array.ndim else array) for name, array in arrays.items()}
 
-    if counts != {(0,)} and not _suits(read(0), inputs) and _suits(arrays, inputs):
+    if len(counts) != 1 or (
+        counts != {0} and not _suits(lambda: read(0), inputs) and _suits(lambda: arrays, inputs)
+    ):
         return [(str(path), lambda: arrays)]
-    return [(f"{path}, sample {i}", functools.partial(read, i)) for i in range(counts.pop()[0])]
+    if (count := counts.pop()) > MAX_SAMPLES:
+        raise InputError(
+            f"{path} has {count:,} entries along its first axis, which counts the samples, and the limit is "
+            f"{MAX_SAMPLES:,}. A few hundred are enough."
+        )
+    return [(f"{path}, sample {index}", functools.partial(read, index)) for index in range(count)]
 
 
 def _spooled_entries(feeds: Iterable[Feed], inputs: Sequence[Port]) -> list[_Entry]:
     """An iterable may be long, may run only once, and may reuse its buffers, so it goes to disk."""
-    spool = tempfile.TemporaryDirectory(prefix="graphfit-samples-")
+    spool = Scratch()
 
     def read(index: int) -> Feed:
-        return read_arrays(Path(spool.name) / f"{index}.npz")
+        return read_arrays(spool.path / f"{index}.npz")
 
     entries: list[_Entry] = []
     for index, given in enumerate(feeds):
-        label = f"Sample {index}"
-        feed = conform(given if isinstance(given, Mapping) else {"arr_0": given}, inputs, label)
+        if index == MAX_SAMPLES:
+            raise InputError(f"There are over {MAX_SAMPLES:,} samples. Give an iterable that ends sooner.")
+        label, named = f"Sample {index}", given if isinstance(given, Mapping) else {"arr_0": given}
+        if not index:
+            _mention_extras(named, inputs)
+        feed = conform(_without_extras(named, inputs), inputs, label)
         if all(isinstance(value, np.ndarray) for value in feed.values()):
-            write_arrays(Path(spool.name) / f"{index}.npz", feed)
+            with writing(path := spool.path / f"{index}.npz"):
+                write_arrays(path, feed)
             entries.append((label, functools.partial(read, index)))
         else:
             entries.append((label, functools.partial(dict, feed)))
