@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as tfl
 import graphfit
 from graphfit.errors import InputError
 from graphfit.formats import dialect_of, read_model, write_model
-from graphfit.formats.tflite import write
+from graphfit.formats.tflite import limits, write
 from graphfit.graph.facts import Facts
 from tests.tflite_models import (
     REAL_MODELS,
@@ -288,6 +288,26 @@ def test_a_bad_graph_is_refused():
     assert "damaged" in refusal(lambda net, first, second: setattr(first, "inputs", [99]))
     assert "its shape needs" in refusal(lambda net, *_: setattr(net.graph.tensors[2], "shape", [3]))
     assert "call each other" in refusal(lambda net, *_: net.op("CALL_ONCE", [], [], tfl.CallOnceOptionsT(0)))
+
+
+@pytest.mark.parametrize(("limit", "cause"), [("MAX_NODES", "5 ops"), ("MAX_TENSORS", "5 tensors")])
+def test_a_file_past_the_limits_is_refused(monkeypatch, limit, cause):
+    monkeypatch.setattr(limits, limit, 5)
+    with pytest.raises(InputError, match=cause):
+        read_model(loop())
+
+
+def test_a_small_file_may_not_unpack_to_a_huge_one():
+    net, y = sparse_and_float16()
+    net.graph.tensors[0].shape = [1 << 15, 1 << 15]
+    with pytest.raises(InputError, match="unpack to over 1 GiB"):
+        read_model(net.file(y))
+
+
+def test_a_name_ends_where_litert_ends_it():
+    net = Net()
+    model = read_model(net.file(net.same("NEG", net.input(2, name="x\0a"), name="x\0b")))
+    assert dialect_of(model).runner(model)({"x": np.ones(2, np.float32)})[0].tolist() == [-1, -1]
 
 
 def test_damage_anywhere_gives_a_model_or_a_clear_error():

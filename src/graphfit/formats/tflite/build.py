@@ -9,71 +9,13 @@ import onnx_ir as ir
 
 from graphfit.formats.tflite import attributes, schema, vocabulary
 from graphfit.formats.tflite.attributes import SAME, TO_THE_END, VALID
-from graphfit.formats.tflite.records import DOMAIN, RECORD
+from graphfit.formats.tflite.native import OPTIONS_TABLES, Inputs, constant, first, native, with_quantization
+from graphfit.formats.tflite.records import RECORD
 from graphfit.graph import kinds
 from graphfit.graph.dialect import Inexpressible
 from graphfit.graph.quantization import quantization_of, set_quantization
 
-Inputs = Sequence[ir.Value | None]
 _BUILDERS: dict[str, Callable[..., ir.Node]] = {}
-_OPTIONS = {
-    **{op: f"{op.title()}Options" for op in ("ADD", "DIV", "GELU", "MUL", "PACK", "SOFTMAX", "SPLIT", "SUB")},
-    **dict.fromkeys(vocabulary.REDUCTIONS, "ReducerOptions"),
-    **dict.fromkeys(["AVERAGE_POOL_2D", "MAX_POOL_2D"], "Pool2DOptions"),
-    "BATCH_MATMUL": "BatchMatMulOptions",
-    "CONCATENATION": "ConcatenationOptions",
-    "CONV_2D": "Conv2DOptions",
-    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
-    "DEPTH_TO_SPACE": "DepthToSpaceOptions",
-    "FULLY_CONNECTED": "FullyConnectedOptions",
-    "LEAKY_RELU": "LeakyReluOptions",
-    "MIRROR_PAD": "MirrorPadOptions",
-    "SPLIT_V": "SplitVOptions",
-    "SQUEEZE": "SqueezeOptions",
-    "STRIDED_SLICE": "StridedSliceOptions",
-}
-# A runtime or delegate refuses an op by its version if it is too old for the op's types or options.
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}
-_ONE_VERSION = ("ELU", "EXPAND_DIMS", "HARD_SWISH", "NEG", "PRELU", "RELU_0_TO_1", "RELU_N1_TO_1", "RESHAPE")
-
-
-def constant(elements: Any, dtype: Any = np.int32) -> ir.Value:
-    tensor = ir.Tensor(np.array(elements, dtype, order="C"))
-    return ir.Value(type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
-
-
-def _version(op: str, inputs: Inputs, options: Mapping[str, Any]) -> int:
-    is_int8 = any(value and value.dtype == ir.DataType.INT8 for value in inputs)
-    version = _INT8_VERSIONS.get(op, 2) if is_int8 and op not in _ONE_VERSION else 1
-    if op == "FULLY_CONNECTED":
-        return max(version, 5 * bool(options.get("keep_num_dims")), 6 * (len(inputs) < 3))
-    is_dilated = max(options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)) > 1
-    return max(version, 2 * (is_dilated and op == "DEPTHWISE_CONV_2D"))
-
-
-def native(op: str, *inputs: ir.Value | None, outputs: int = 1, dtype: Any = None, **options: Any) -> ir.Node:
-    """An op by its own name and options. Without `dtype`, its outputs are of the first input's type."""
-    options = {schema.OP_VERSION: _version(op, inputs, options), schema.OPTIONS: _OPTIONS.get(op)} | options
-    stated = [schema.attribute(name, value) for name, value in options.items() if value is not None]
-    node = ir.Node(DOMAIN, op, inputs, stated, num_outputs=outputs)
-    for value in node.outputs:
-        value.dtype = dtype or _first(inputs).dtype or ir.DataType.FLOAT
-    return _with_quantization(node) if vocabulary.kind(node) in vocabulary.SCALE_FREE else node
-
-
-def _with_quantization(node: ir.Node) -> ir.Node:
-    """The results of an op that only moves or averages elements are on the scale of its inputs."""
-    operands = [value for value in vocabulary.data_inputs(node) if value is not None]
-    quantization = next(filter(None, map(quantization_of, operands)), None)
-    for value in (*node.outputs, *operands):
-        if quantization_of(value) is None:
-            set_quantization(value, quantization)
-    return node
-
-
-def _first(inputs: Inputs) -> ir.Value:
-    assert inputs[0] is not None
-    return inputs[0]
 
 
 def _sizes(value: ir.Value | None) -> list[int | None]:
@@ -315,7 +257,7 @@ def copy(node: ir.Node, inputs: Inputs, given: Mapping[str, Any]) -> ir.Node:
     own = {name: each for name, each in given.items() if name not in changed}
     if changed and kind == "Conv":
         merged = {name: attributes.attribute(node, name) for name in ("strides", "dilations")} | changed
-        own |= _convolution_options(_first(inputs), inputs[1], merged)
+        own |= _convolution_options(first(inputs), inputs[1], merged)
     elif changed:
         if attributes.activation(node):
             raise Inexpressible("the op applies an activation of its own")
@@ -331,12 +273,12 @@ def copy(node: ir.Node, inputs: Inputs, given: Mapping[str, Any]) -> ir.Node:
         each if isinstance(each, ir.Attr) else schema.attribute(name, each) for name, each in own.items()
     ]
     if attributes.ACTIVATION_OPTION in own and schema.OPTIONS not in own:
-        built.append(schema.attribute(schema.OPTIONS, _OPTIONS[node.op_type]))
+        built.append(schema.attribute(schema.OPTIONS, OPTIONS_TABLES[node.op_type]))
     twin = ir.Node(node.domain, node.op_type, inputs, built, num_outputs=len(node.outputs))
     keeps_type = vocabulary.rule_kind(node) in (*vocabulary.SCALE_FREE, *kinds.UNARY)
     for old, new in zip(node.outputs, twin.outputs, strict=True):
-        new.type = _first(inputs).type if keeps_type else old.type
+        new.type = first(inputs).type if keeps_type else old.type
         set_quantization(new, None if keeps_type else quantization_of(old))
     if RECORD in node.meta and node.meta[RECORD].intermediates:
         twin.meta[RECORD] = node.meta[RECORD]
-    return _with_quantization(twin) if keeps_type else twin
+    return with_quantization(twin) if keeps_type else twin

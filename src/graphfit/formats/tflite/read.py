@@ -13,15 +13,13 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.errors import InputError
-from graphfit.formats.tflite import records, schema, vocabulary, weights
+from graphfit.formats.tflite import limits, records, schema, vocabulary, weights
 from graphfit.formats.tflite.records import RECORD, TensorRecord
 from graphfit.formats.tflite.schema import tfl
 from graphfit.graph.check import check_and_sort
 from graphfit.graph.quantization import Quantization, set_quantization
 
 _ZIP_ENTRY = b"PK\x03\x04"
-_MAX_NESTING = 32
-_MAX_READS_PER_SUBGRAPH = 64  # One that several ops call is read for each of them.
 _DAMAGE = (struct.error, IndexError, KeyError, ValueError, TypeError, AttributeError, OverflowError)
 
 
@@ -52,13 +50,14 @@ def _listed(vector: Any) -> list:
 class _File:
     def __init__(self, data: bytes) -> None:
         self._data = data
+        self.allowance = limits.Allowance(data)
         self.root = tfl.ModelT.InitFromPackedBuf(data, 0)
         if self.root.version != records.VERSION or not self.root.subgraphs:
             raise InputError("it is not a TFLite model of version 3 with a graph. Export it again")
         if self.root.externalBuffers:
             raise InputError("its weights are in other files. Export it with the weights inside")
         self.buffers = [self.stretch(b.offset, b.size, b.data) for b in _listed(self.root.buffers)] or [None]
-        self._reads: Counter[int] = Counter()
+        self._read: set[int] = set()
 
     def stretch(self, offset: int, size: int, inline: np.ndarray | None) -> np.ndarray | None:
         """Large models keep their weights behind the flatbuffer."""
@@ -67,17 +66,16 @@ class _File:
         return inline if inline is not None and inline.size else None
 
     def graph(self, index: int, callers: tuple[int, ...] = ()) -> ir.Graph:
-        self._reads[index] += 1
-        is_endless = self._reads.total() > _MAX_READS_PER_SUBGRAPH * len(self.root.subgraphs)
-        if index in callers or len(callers) > _MAX_NESTING or is_endless:
-            raise InputError("its subgraphs call each other too deeply. Export it without recursion")
+        stated = _at(self.root.subgraphs, index)
+        self.allowance.add_call(index, callers, len(_listed(stated.operators)), len(_listed(stated.tensors)))
+        self._read.add(index)
         return _Subgraph(self, index, (*callers, index)).graph()
 
     def model(self) -> ir.Model:
         root, graph = self.root, self.graph(0)
         if not graph.outputs:
             raise InputError("it has no outputs. Export it again")
-        uncalled = [self.graph(index) for index in range(len(root.subgraphs)) if index not in self._reads]
+        uncalled = [self.graph(index) for index in range(len(root.subgraphs)) if index not in self._read]
         metadata = [(each.name, self.buffers[each.buffer]) for each in _listed(root.metadata)]
         envelope = records.Envelope(
             records.interface_of(graph),
@@ -113,6 +111,7 @@ class _File:
             if self._data.find(_ZIP_ENTRY, self._end_of_buffers()) >= 0:
                 raise InputError("the files that are appended to it are cut off. Download it again") from None
             return None
+        self.allowance.add_bytes(sum(entry.file_size for entry in given.infolist()))
         archive = io.BytesIO()
         try:
             copy_files(given, archive)
@@ -145,7 +144,7 @@ class _Subgraph:
     def _unique_names(self) -> dict[int, str]:
         names, taken = {}, {""}
         for index in dict.fromkeys([*self._ports, *range(len(self._tensors))]):
-            name = schema.text(_at(self._tensors, index).name)
+            name = schema.text(_at(self._tensors, index).name).partition("\0")[0]  # As LiteRT reads it.
             while name in taken:
                 name = f"{name or 'tensor'}_{index}"
             names[index] = name
@@ -170,6 +169,8 @@ class _Subgraph:
             return self._values[index]
         record = self._record(index)
         tensor, dtype = record.tensor, schema.DTYPES.get(record.tensor.type)
+        if len(record.shape) > limits.MAX_RANK:
+            raise InputError(f"its tensor {record.name!r} has over {limits.MAX_RANK} axes. Export it again")
         if min(record.shape, default=0) < 0:
             raise InputError(f"its tensor {record.name!r} has a negative size. Export it again")
         value = ir.val(record.name, dtype, ir.Shape(record.signature))
@@ -177,6 +178,8 @@ class _Subgraph:
         is_written = tensor.isVariable or index in self._filled
         if dtype and (record.data is not None or is_empty) and not is_written:
             data = np.empty(0, np.uint8) if record.data is None else record.data
+            if tensor.sparsity is not None or dtype == ir.DataType.STRING:
+                self._file.allowance.add_bytes(4 * math.prod(record.shape))
             value.const_value = weights.decode(tensor, dtype, record.shape, data)
             record = dataclasses.replace(record, decoded=value.const_value.raw)
         value.meta[RECORD] = record
@@ -228,6 +231,7 @@ class _Subgraph:
         is_lossless = node.op_type == "DENSIFY" or source.dtype == ir.DataType.FLOAT16
         if not is_lossless or self._reads[stored.index] > 1 or record.index in self._ports:
             return False
+        self._file.allowance.add_bytes(4 * source.const_value.size * (source.dtype != result.dtype))
         array = source.const_value.numpy().astype(result.dtype.numpy(), copy=False)
         array.flags.writeable = False
         op = ir.Node(node.domain, node.op_type, [], node.attributes.values(), num_outputs=0)

@@ -9,8 +9,6 @@ import onnx_ir as ir
 
 from graphfit.errors import InputError
 
-_MAX_SPARSE_ELEMENTS = 1 << 31
-
 
 def decode(tensor: Any, dtype: ir.DataType, shape: tuple[int, ...], data: np.ndarray) -> Any:
     if dtype == ir.DataType.STRING:
@@ -44,8 +42,6 @@ def _strings(data: np.ndarray, shape: tuple[int, ...]) -> ir.StringTensor:
 
 def _densified(sparsity: Any, elements: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Each level of the format is one axis, or one axis of the blocks, and is dense or compressed by rows."""
-    if math.prod(shape) > _MAX_SPARSE_ELEMENTS:
-        raise ValueError("a sparse weight is too large")
     order, levels = list(sparsity.traversalOrder), sparsity.dimMetadata
     blocked = [] if sparsity.blockMap is None else list(sparsity.blockMap)
     steps = np.cumprod([1, *shape[:0:-1]])[::-1].tolist()
