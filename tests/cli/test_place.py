@@ -80,7 +80,7 @@ def test_a_fitted_file_is_a_target_and_can_be_fitted_again(command):
         ("place m.onnx --targets tpu -o plan", "no target named"),
         ("place m.onnx --targets none.toml -o plan", "Cannot read none.toml"),
         ("place m.onnx --targets gpu -o m.onnx", "the model itself"),
-        ("place m.onnx --targets gpu -o p.tflite", "no name for a .onnx file"),
+        ("place m.onnx --targets gpu -o p.tflite", "no name for an ONNX file"),
         ("place m.onnx --targets gpu -o plan --model-out m.onnx", "the model itself"),
         ("place m.onnx --targets gpu -o plan --inline", "--model-out"),
         ("place m.onnx --targets gpu -o plan --exclude op:Tahn", "Perhaps: Tanh"),

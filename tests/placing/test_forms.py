@@ -140,7 +140,7 @@ def test_floats_that_stand_for_sizes_are_not_rounded():
         factors=np.array([2, 0.5], np.float32),
     )
     plan = placed(model, int8_npu('"*" = true'), CPU, samples=FEEDS, max_error=0.2)
-    assert types(plan, "Mul", "Tanh") == [("cpu", "float32"), ("npu", "int8")]
+    assert types(plan, "Mul") + types(plan, "Tanh") == [("cpu", "float32"), ("npu", "int8")]
 
 
 def test_inference_types():

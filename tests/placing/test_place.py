@@ -135,7 +135,7 @@ def test_a_plugin_says_what_fuses():
 
 
 def test_random_results_are_not_called_exact():
-    model = model_of("g (float[4] x) => (float[4] y) { y = RandomNormalLike(x) }")
+    model = model_of("g (float[4] x) => (float[4] y) { y = Bernoulli(x) }")
     assert graphfit.place(model, "gpu").summary.check.startswith("The results are not verified")
 
 

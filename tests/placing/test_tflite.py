@@ -7,8 +7,11 @@ import pytest
 pytest.importorskip("ai_edge_litert")
 import flatbuffers
 from ai_edge_litert import schema_py_generated as tfl
+from typer.testing import CliRunner
 
 import graphfit
+from graphfit.cli import app
+from graphfit.engines import litert
 from graphfit.formats import dialect_of, read_model
 from graphfit.measure.error import output_error
 from graphfit.placing.filters import filter_from_flag
@@ -213,5 +216,48 @@ def test_a_variable_is_read_after_it_is_written_in_a_later_stage(tmp_path):
     x = net.conv(net.same("ROUND", net.conv(net.input(1, 4, 4, 2), 2)), 2)
     net.op("ASSIGN_VARIABLE", [handle, x], [])
     file = net.file(net.conv(net.op("READ_VARIABLE", [handle], net.shape(x)), 2))
-    _, after = placed(file, "GPU,CPU", tmp_path, filters=[filter_from_flag("pin", "op:CONV_2D=GPU")])
+    plan, after = placed(file, "GPU,CPU", tmp_path, filters=[filter_from_flag("pin", "op:CONV_2D=GPU")])
     assert_same_outputs(file, after, calls=2)
+    assert "share a state" in plan.summary.notes[-1]
+    assert_same_calls(file, plan)
+
+
+def assert_same_calls(file, plan):
+    model, session = read_model(file), graphfit.load(plan)
+    run, [port] = dialect_of(model).runner(model), model.graph.inputs
+    for seed in range(3):
+        feed = {port.name: weights(*port.shape, seed=seed)}
+        assert output_error(run(feed)[0], session.run(None, feed)[0]) < 1e-5
+
+
+def test_a_plan_keeps_a_state_between_calls_across_a_cut():
+    plan = graphfit.place(counter(), "GPU,CPU", filters=[filter_from_flag("pin", "op:ADD=GPU")])
+    assert len(plan.summary.stages) == 3
+    assert_same_calls(counter(), plan)
+
+
+def test_the_file_that_is_written_is_the_one_that_was_run(tmp_path, monkeypatch):
+    net = Net()
+    x = net.input(1, 4, 4, 2)
+    branches = [net.same("ROUND", net.conv(x, 2)) for _ in range(2)]
+    file = net.file(net.same("ADD", *branches, options=tfl.AddOptionsT()))
+    loaded, load = [], litert.Interpreter
+    monkeypatch.setattr(
+        litert, "Interpreter", lambda **given: loaded.append(given["model_content"]) or load(**given)
+    )
+    _, after = placed(file, "GPU,CPU", tmp_path, filters=[filter_from_flag("pin", "op:CONV_2D=GPU")])
+    assert ops_of(after)[:2] == ["CONV_2D", "CONV_2D"]
+    assert after == loaded[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("m.lite", "p.lite"), ("m.onnx", "p.tflite"), ("m", "p.tflite")]
+)
+def test_a_model_is_told_by_its_content_and_not_its_name(tmp_path, monkeypatch, name, output):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_bytes(counter())
+    result = CliRunner().invoke(app, ["place", name, "--targets", "gpu", "-o", output, "--no-verify"])
+    assert f"Wrote {output}, p.rtmeta." in result.stdout
+    assert_same_outputs(counter(), (tmp_path / output).read_bytes(), calls=2)
+    wrong = CliRunner().invoke(app, ["place", name, "--targets", "gpu", "-o", "p.onnx"])
+    assert "no name for a TFLite file" in str(wrong.exception)

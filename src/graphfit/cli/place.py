@@ -32,14 +32,18 @@ def _print_tables(tables: list[Table], most: int | None = None) -> None:
 
 def _require_model_destination(path: Path, model: Path, plan: Path | None) -> None:
     from graphfit.files import require_writable
+    from graphfit.formats import require_model_name, suffix_for
 
     require_writable(path)
     if path.resolve() == model.resolve() or (
         plan and plan.resolve() in (path.resolve(), *path.resolve().parents)
     ):
         raise InputError(f"{path} is the model itself, or lies in the plan. Choose another path.")
-    if path.suffix.lower() != model.suffix.lower() or path.is_dir():
-        raise InputError(f"{path} is no name for a {model.suffix} file. Choose one that ends in that.")
+    if not model.is_file() or not model.stat().st_size:
+        return  # The reader says what is wrong with it.
+    require_model_name(path, suffix := suffix_for(model))
+    if path.suffix.lower() not in (suffix, model.suffix.lower()) or path.is_dir():
+        raise InputError(f"{path} is no name for a {suffix} file. Choose one that ends in that.")
 
 
 def place(
@@ -82,7 +86,8 @@ def place(
     from graphfit.plan.folder import require_plan_destination
 
     plan_out: Path | None = output
-    if output.suffix.lower() in (".onnx", ".tflite") and model_out is None:  # A model, and no plan.
+    suffixes = {".onnx", ".tflite", model.suffix.lower()} - {""}
+    if output.suffix.lower() in suffixes and model_out is None:  # A model, and no plan.
         plan_out, model_out = None, output
     else:
         require_plan_destination(output)
@@ -113,18 +118,16 @@ def place(
             disable=split_list(disable) or (),
             verify=not no_verify,
             seed=seed,
+            isolate=True,
         )
     except placer.WrongResults as failure:
         print_problem("Error", str(failure))
         raise typer.Exit(1) from failure
     if plan_out:
         plan.save(plan_out)
+    written = [plan_out] if plan_out else []
     if model_out:
-        plan.save_model(model_out, inline)
-    metadata = (
-        model_out.with_suffix(".rtmeta") if model_out and model_out.suffix.lower() == ".tflite" else None
-    )
-    written = [path for path in (plan_out, model_out, metadata) if path]
+        written += plan.save_model(model_out, inline)
     if as_json:
         print_json(
             {"plan": plan_out, "files": written, "estimated": True, **msgspec.structs.asdict(plan.summary)}

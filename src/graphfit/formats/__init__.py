@@ -21,17 +21,29 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | ir.Model
 _SUFFIXES = {".onnx": "an ONNX", ".tflite": "a TFLite"}
 
 
-def _tflite_content(source: ModelSource) -> bytes | None:
+def suffix_for(path: Path) -> str:
     """A file is TFLite by its first bytes, or else by its name unless it starts as ONNX or Git LFS does."""
-    if not isinstance(source, str | os.PathLike):
-        return source if isinstance(source, bytes) and source[4:8] == records.IDENTIFIER else None
-    path = Path(source)
     with contextlib.suppress(OSError), path.open("rb") as file:  # The ONNX reader explains these failures.
         start = file.read(8)
         is_named = path.suffix.lower() == ".tflite" and start and not start.startswith((b"\x08", b"version"))
         if start[4:] == records.IDENTIFIER or is_named:
-            return start + file.read()
-    return None
+            return ".tflite"
+    return ".onnx"
+
+
+def require_model_name(path: Path, suffix: str) -> None:
+    """A model of the format with this suffix may have any name but the other format's."""
+    if path.suffix.lower() in _SUFFIXES.keys() - {suffix}:
+        raise InputError(
+            f"{path} is no name for {_SUFFIXES[suffix]} file, and graphfit converts no model into "
+            f"another format. Choose one that ends in {suffix}."
+        )
+
+
+def _tflite_content(source: ModelSource) -> bytes | None:
+    if not isinstance(source, str | os.PathLike):
+        return source if isinstance(source, bytes) and source[4:8] == records.IDENTIFIER else None
+    return Path(source).read_bytes() if suffix_for(Path(source)) == ".tflite" else None
 
 
 def read_model(source: ModelSource) -> ir.Model:
@@ -56,12 +68,8 @@ def read_model(source: ModelSource) -> ir.Model:
 
 def write_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     """Write `model` atomically. Weights that do not fit into the file go beside it."""
-    dialect, suffix = dialect_of(model), Path(path).suffix.lower()
-    if suffix in _SUFFIXES and suffix != dialect.suffix:
-        raise InputError(
-            f"{path} is no name for {_SUFFIXES[dialect.suffix]} file, and graphfit converts no model into "
-            f"another format. Choose one that ends in {dialect.suffix}."
-        )
+    dialect = dialect_of(model)
+    require_model_name(Path(path), dialect.suffix)
     dialect.write(model, Path(path))
 
 

@@ -1,10 +1,12 @@
 """Carry out a placement: one model in which every op is in the form that its target runs."""
 
+import itertools
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from graphfit.errors import InputError
+from graphfit.graph import walk
 from graphfit.placement.solve import Solution
 from graphfit.placing import forms
 from graphfit.placing.choices import Menu
@@ -73,4 +75,8 @@ def apply(menu: Menu, solution: Solution, calibration: forms.Calibration) -> Pla
             producer = node.inputs[0] and node.inputs[0].producer()
             owner[node] = owner[producer] if producer else 0
         stages[stage_of[owner[node]]].append(node)
+    # Stage by stage, since a delegate takes runs of neighbouring ops. The check then runs what gets written.
+    for node in itertools.chain.from_iterable(stages):
+        walk.unlink(node)
+        model.graph.append(node)
     return Placed(model, stages, owner)

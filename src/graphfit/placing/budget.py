@@ -6,10 +6,14 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from graphfit.engines.contract import Call
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of
 from graphfit.measure.budget import Judge, Verdict
-from graphfit.pipeline.verify import random_outputs, run_sample
+from graphfit.measure.worker import Worker
+from graphfit.pipeline.checkable import require_checkable, require_telling
+from graphfit.pipeline.isolated import IsolatedRunner
+from graphfit.pipeline.verify import run_sample
 from graphfit.placement.solve import Solution
 from graphfit.placing import forms
 from graphfit.placing.choices import Chooser, Targets
@@ -23,17 +27,19 @@ _CLOSE_ENOUGH = 1.3  # The ratio of two allowances between which there is little
 
 
 class Budget:
-    def __init__(self, original: Original, judge: Judge, seed: int) -> None:
+    def __init__(self, original: Original, judge: Judge, seed: int, worker: Worker | None) -> None:
         if not (original.samples and original.traffic):
             raise InputError("An error budget needs real inputs to be measured on. Give them with --samples.")
-        if random_outputs(original.model):
-            raise InputError(
-                "The model draws random numbers, so no error can be measured. Leave out --max-error."
-            )
+        require_checkable(original.model, "leave out --max-error")
         self._judge, self._samples, self._parts = judge, original.samples, original.traffic.split(seed)
-        run = dialect_of(original.model).runner(original.model)
+        self._worker = worker
+        run = self._runner(original.model)
         judged = (*self._parts.search, *self._parts.confirmation)
         self._expected = {index: run_sample(run, self._samples[index]) for index in judged}
+        require_telling(judge.outputs, (self._expected[index] for index in self._parts.confirmation))
+
+    def _runner(self, model: ir.Model) -> Call:
+        return IsolatedRunner(self._worker, model) if self._worker else dialect_of(model).runner(model)
 
     def calibrate(self, study: Study, targets: Targets) -> forms.Calibration:
         """For the float units that some target would run in eight bits."""
@@ -52,7 +58,7 @@ class Budget:
     def _verdict(self, model: ir.Model, samples: Sequence[int]) -> Verdict | None:
         try:
             run, feeds = (
-                dialect_of(model).runner(model),
+                self._runner(model),
                 zip(samples, self._samples.take(samples), strict=True),
             )
             return self._judge.verdict([self._judge.compare(x, self._expected[i], run(x)) for i, x in feeds])

@@ -65,7 +65,7 @@ def inspect(
         original, registry = Original(model, shapes or {}, samples), default_registry()
         dialect = dialect_of(original.model)
         chosen = registry.select(None, dialect) if targets is None else registry.listed(targets, dialect.name)
-        optimized = original.optimized([], disable)
+        optimized = original.optimized([], disable).model
         study = Study(
             optimized if dialect.can_quantize else dialect_of(optimized).modernized(optimized),
             original.typical,

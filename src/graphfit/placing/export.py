@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from graphfit.files import replacing
 from graphfit.formats import dialect_of, write_model
-from graphfit.graph import walk
 from graphfit.graph.pieces import extract
 
 DOMAIN = "graphfit"
@@ -42,21 +41,17 @@ def annotated(model: ir.Model, assignments: Sequence[Assignment]) -> ir.Model:
     return result
 
 
-def write_with_runtime_metadata(model: ir.Model, assignments: Sequence[Assignment], path: Path) -> None:
+def write_with_runtime_metadata(model: ir.Model, assignments: Sequence[Assignment], path: Path) -> list[Path]:
     """A TFLite file has no room for notes on its ops, so they go beside it, in TAC's format."""
     from graphfit.formats.tflite.dialect import TfliteDialect
     from graphfit.formats.tflite.runtime_metadata import runtime_metadata
 
-    result, advice = model.clone(), {}
-    # Stage by stage, since a delegate takes runs of neighbouring ops.
-    for node, each in sorted(zip(result.graph, assignments, strict=True), key=lambda pair: pair[1].stage):
-        walk.unlink(node)
-        result.graph.append(node)
-        advice[node] = each.device, each.costs
-    listed = [[advice.get(node) for node in nodes] for nodes in TfliteDialect().written_ops(result)]
-    with replacing(path.with_suffix(".rtmeta")) as scratch:
+    advice = {node: (each.device, each.costs) for node, each in zip(model.graph, assignments, strict=True)}
+    listed = [[advice.get(node) for node in nodes] for nodes in TfliteDialect().written_ops(model)]
+    with replacing(beside := path.with_suffix(".rtmeta")) as scratch:
         scratch.write_bytes(runtime_metadata(listed))
-        write_model(result, path)
+        write_model(model, path)
+    return [path, beside]
 
 
 def _as_function(piece: ir.Model, name: str) -> ir.Function:

@@ -45,6 +45,7 @@ class Options:
     disable: PassNames = ()
     verify: bool = True
     seed: int = 0
+    isolate: bool = False  # Checks then run in a child process, so that no crash of an engine ends this one.
 
     def __post_init__(self) -> None:
         for name, least in (("max_stages", 1), ("seed", 0)):
@@ -68,7 +69,8 @@ class Search:
         self._options, self._budget = options, budget
         dialect, filters = dialect_of(original.model), read_filters(options.filters)
         self.targets = targets = Targets(default_registry().listed(options.targets, dialect.name))
-        model = original.optimized(targets.competing, options.disable, careful)
+        optimized = original.optimized(targets.competing, options.disable, careful)
+        model, self.optimization = optimized.model, optimized.report
         if budget and not dialect.can_quantize:
             model = dialect_of(model).modernized(model)
         self.study = study = Study(model, original.typical)

@@ -14,6 +14,7 @@ from graphfit.graph.facts import Facts
 from graphfit.graph.pieces import with_input_shapes
 from graphfit.graph.ports import ports
 from graphfit.pipeline import optimize
+from graphfit.pipeline.result import Optimized
 from graphfit.pipeline.toggles import PassNames
 from graphfit.placing.lowering import Subject
 from graphfit.placing.units import Unit, find_units, flows_between
@@ -65,9 +66,9 @@ class Original:
             sizes = ", ".join(f"{name} {spell_shape(shape)}" for name, shape in self.typical.items())
             self.notes.append(f"Free sizes were assumed: {sizes}. Give --shape or --samples for your own.")
 
-    def optimized(self, targets: Sequence[Target], disable: PassNames, careful: bool = False) -> ir.Model:
+    def optimized(self, targets: Sequence[Target], disable: PassNames, careful: bool = False) -> Optimized:
         """After the exact passes. If `careful`, any that changes a result is found and left out."""
-        return optimize(self.model, disable=disable, targets=targets, verify=careful).model
+        return optimize(self.model, disable=disable, targets=targets, verify=careful, isolate=True)
 
 
 class Study:

@@ -5,7 +5,6 @@ import csv
 import io
 import logging
 import re
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,12 +15,16 @@ import onnx_ir as ir
 
 from graphfit.engines.contract import Call, Feed
 from graphfit.errors import InputError
-from graphfit.formats import dialect_of, write_model
+from graphfit.files import Scratch
+from graphfit.formats import write_model
 from graphfit.formats.tflite.vocabulary import SHARED
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.graph.pieces import extract, with_input_shapes
 from graphfit.measure.clock import Clock
 from graphfit.measure.timing import wait_until_idle
+from graphfit.measure.worker import Worker
+from graphfit.pipeline.isolated import IsolatedRunner
+from graphfit.pipeline.verify import LOOP_SECONDS
 from graphfit.placing.study import Original, Study
 from graphfit.plan.executor import compile_stage
 from graphfit.plan.schema import Stage
@@ -51,7 +54,8 @@ def _typical_feed(original: Original) -> Feed:
         shapes = original.traffic.shapes
         return original.samples[next(index for index in shapes if shapes[index] == original.typical)]
     sized = with_input_shapes(original.model, original.typical)
-    return runnable_feeds(sized, dialect_of(sized).runner(sized))[0][0]
+    with contextlib.closing(Worker()) as worker:
+        return runnable_feeds(sized, IsolatedRunner(worker, sized, LOOP_SECONDS))[0][0]
 
 
 def _median_seconds(calls: Sequence[tuple[Call, Feed]]) -> np.ndarray:
@@ -67,10 +71,10 @@ def _median_seconds(calls: Sequence[tuple[Call, Feed]]) -> np.ndarray:
 
 def measure(original: Original, target: EngineTarget, threads: int) -> Iterator[Timed]:
     """The whole model, and runs of its ops, each fed with what the ones before it made."""
-    study = Study(original.optimized([], ()), original.typical)
+    study = Study(original.optimized([], ()).model, original.typical)
     model, feed = study.rw.finish(), _typical_feed(original)
     settings: dict[str, Any] = {"precision": target.float_precisions()[0], "threads": threads}
-    with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:
+    with Scratch() as folder:
         for count in _RUNS if study.units else ():
             values, calls, runs = dict(feed), [], []
             for run in filter(len, np.array_split(np.arange(len(study.units)), count)):
@@ -83,7 +87,7 @@ def measure(original: Original, target: EngineTarget, threads: int) -> Iterator[
                 given = {str(v.name): values[str(v.name)] for v in piece.graph.inputs if v.name in values}
                 outputs = [str(value.name) for value in piece.graph.outputs]
                 stage = Stage(target.name, list(given), outputs, file, **settings)
-                call = compile_stage(stage, Path(folder), threads, count > 1).caller()
+                call = compile_stage(stage, folder, threads, count > 1).caller()
                 values.update(zip(outputs, results := call(given), strict=True))
                 crossing = sum(getattr(array, "nbytes", 0) for array in (*given.values(), *results))
                 calls.append((call, given))
