@@ -3,10 +3,11 @@
 import logging
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
-from graphfit.cli import demo, optimize, place, plans, targets, tune
+from graphfit.cli import demo, optimize, place, plans, report, targets, tune
 from graphfit.cli.output import Progress, print_problem
 from graphfit.errors import GraphfitError
 
@@ -21,6 +22,7 @@ for command in (
     place.place,
     place.inspect,
     place.fit,
+    report.report,
     plans.run,
     plans.bench,
     plans.compare,
@@ -31,6 +33,24 @@ for command in (
     demo.demo,
 ):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"graphfit {metadata.version('graphfit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

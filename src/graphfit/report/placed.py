@@ -1,9 +1,9 @@
 """The facts of a placement by estimated costs, as `plan.json` stores them, and their wording."""
 
+import jinja2
 import msgspec
 
 from graphfit.measure.budget import Verdict
-from graphfit.report.page import page_of
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.report.text import Table
 from graphfit.targets.described.schema import MICROSECONDS
@@ -148,3 +148,9 @@ def tables(summary: Summary) -> dict[str, Table]:
 
 def render_page(summary: Summary) -> str:
     return page_of(summary.model, headline(summary), findings(summary), tables(summary))
+
+
+def page_of(title: str, headline: str, findings: list[str], tables: dict[str, Table]) -> str:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("graphfit", "report"), autoescape=True)
+    template = templates.get_template("page.html")
+    return template.render(title=title, headline=headline, findings=findings, tables=tables)

@@ -1,4 +1,4 @@
-"""Text and tables for a terminal. Users' names stay text: no markup, and no control characters."""
+"""Text and tables for people. Users' names stay text: no markup, and no control characters."""
 
 import rich.box
 import rich.table
@@ -8,8 +8,14 @@ from rich.text import Text
 Table = tuple[list[str], list[list[str]]]  # Headers and rows.
 
 
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def plain(text: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
 
 
 def print_table(console: Console, content: Table) -> None:

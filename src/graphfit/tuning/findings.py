@@ -1,6 +1,7 @@
 """The summary of a search."""
 
 import contextlib
+import math
 
 from graphfit.engines import cpu
 from graphfit.errors import EngineError
@@ -11,6 +12,8 @@ from graphfit.placement.merge import Run, runs_of
 from graphfit.report.summary import Attempt, Baseline, Part, Summary
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.search import Search
+
+_NOISE = 1.1  # Times that differ by less may be equal.
 
 
 def final_race(search: Search) -> dict[Candidate, Timing]:
@@ -63,10 +66,13 @@ def _outcome(trial: Trial, search: Search) -> str:
     if trial.size > search.referee.max_bytes:
         return "too large"
     if trial.load > 1:
-        return "beyond the budget, with its margin"
+        is_over = trial.load == math.inf or (trial.verdict and trial.verdict.error > trial.verdict.limit)
+        return "beyond the budget" if is_over else "beyond the budget, with its margin"
     if trial.verdict is None and trial.rank() < search.referee.best.rank():
         return "timed for its costs, and not checked"
-    return "not clearly faster" if trial.seconds else "not in a race"
+    if not trial.seconds:
+        return "not in a race"
+    return "slower" if trial.seconds > _NOISE * search.referee.best.rank() else "not clearly faster"
 
 
 def summarize(search: Search, timings: dict[Candidate, Timing], size: int, seconds: float) -> Summary:
