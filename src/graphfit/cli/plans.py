@@ -1,6 +1,7 @@
 """`graphfit run`, `bench`, `compare` and `export`."""
 
 import contextlib
+import shlex
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphfit.cli import options
-from graphfit.cli.output import JsonFlag, out, print_json
+from graphfit.cli.output import JsonFlag, out, print_json, print_problem
 from graphfit.errors import InputError
 from graphfit.report.text import plain, print_table
 
 if TYPE_CHECKING:
+    from graphfit.deploy.export import Export
+    from graphfit.deploy.export_check import Check
     from graphfit.deploy.side_by_side import Time
 
 PlanArgument = Annotated[Path, typer.Argument(help="A folder that `graphfit tune` wrote.")]
@@ -149,20 +152,72 @@ def compare(
         raise typer.Exit(1)
 
 
+def _check_lines(check: "Check") -> list[str]:
+    from graphfit.report.summary import measured_error, spell_time
+
+    error = measured_error(
+        check.verdict, check.budget, "made-up inputs" if check.made_up_inputs else "samples"
+    )
+    against = "the exact model" if check.against == "exact" else "the plan's own results"
+    standing = "within" if check.within_budget else "BEYOND"
+    lines = [f"{error}, against {against}: {standing} the budget of {check.verdict.limit:g}."]
+    if check.seconds and check.plan_seconds:
+        speed = check.plan_seconds / check.seconds
+        return [
+            *lines,
+            f"It takes {spell_time(check.seconds)} a call, which is {speed:.2f}x the plan's speed.",
+        ]
+    return [*lines, "Give --samples to check it against the exact model, and to time it."]
+
+
+def _usage_lines(result: "Export") -> list[str]:
+    path = Path(result.path)
+    if result.format == "triton":
+        repository = shlex.quote(str(path.resolve().parent))
+        return [
+            f"Wrote {path}. Serve it as the model {path.resolve().name!r} with:",
+            f"  tritonserver --model-repository {repository}",
+            "It was checked without Triton, on the same engine with the same settings, as its run.py does.",
+        ]
+    if result.format:
+        return [
+            f"Wrote {path}. In that folder, after `pip install -r requirements.txt`:",
+            "  from run import run",
+            "  outputs = run(feed)",
+        ]
+    lines = [f"Wrote {path}. The plan's time and error hold on {result.target} with these settings:"]
+    lines += [f"  {key} = {value}" for key, value in result.settings.items()]
+    return lines + (["These lines, saved beside it, run it:", "", result.code] if result.code else [])
+
+
 def export(
     plan: PlanArgument,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="MODEL", help="The .onnx or .tflite file to write.")
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="PATH", help="A folder with --format, or else a .onnx or .tflite file."
+        ),
     ],
+    format: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help="onnx, openvino, tflite or triton.")
+    ] = None,
+    samples: options.SamplesOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a one-stage plan as one standard model file."""
-    from graphfit.deploy.export import export
+    """Write a plan for a stock runtime or server, and run it. Exits with 1 beyond the plan's budget."""
+    from graphfit.deploy.export import BeyondBudget, export
 
-    result = export(plan, output)
+    try:
+        result, failure = export(plan, output, format, samples=samples), None
+    except BeyondBudget as error:
+        result, failure = error.result, str(error)
     if as_json:
         print_json(result)
-        return
-    lines = [f"Wrote {output}. The plan's time and error hold on {result.target} with these settings:"]
-    lines += [f"  {key} = {value}" for key, value in result.settings.items()]
-    out.print(plain("\n".join(lines + result.notes)), soft_wrap=True)
+    else:
+        lines = ([] if failure else _usage_lines(result)) + (
+            _check_lines(result.check) if result.check else []
+        )
+        out.print(plain("\n".join(lines + result.notes)), soft_wrap=True)
+    if failure:
+        print_problem("Error", failure)
+        raise typer.Exit(1)

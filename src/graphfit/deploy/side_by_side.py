@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of, read_model, write_model
-from graphfit.formats.samples import Samples, read_samples
+from graphfit.formats.samples import Samples, SampleSource, read_samples
 from graphfit.graph.inputs import runnable_feeds
 from graphfit.graph.pieces import with_input_shapes
 from graphfit.graph.ports import ports, value_of
@@ -24,7 +24,7 @@ from graphfit.measure.budget import CUSTOM_METRIC, EVERY_OUTPUT, Judge, MaxError
 from graphfit.measure.timing import time_interleaved
 from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.feeds import require_shapes
-from graphfit.plan.folder import MANIFEST
+from graphfit.plan.folder import MANIFEST, Plan
 from graphfit.plan.schema import Budget, Pooling, Port, Route, Stage
 from graphfit.plan.session import load
 from graphfit.targets.registry import TargetNames, default_registry
@@ -83,12 +83,12 @@ def _values(described: Sequence[Port]) -> list[ir.Value]:
     return [value_of(port) for port in described if not port.optional]
 
 
-def _plan_runner(path: Path, threads: int | None) -> Runner:
-    session = load(path, threads)
+def plan_runner(plan: Path | Plan, threads: int | None) -> Runner:
+    session = load(plan, threads)
     manifest = session.plan.manifest
     graph = ir.Graph(_values(manifest.inputs), _values(manifest.outputs), nodes=[], opset_imports={"": 17})
     return Runner(
-        str(path),
+        str(plan.folder if isinstance(plan, Plan) else plan),
         functools.partial(session.run, None),
         manifest.inputs,
         [port.name for port in manifest.outputs],
@@ -103,7 +103,7 @@ def _plan_runner(path: Path, threads: int | None) -> Runner:
 def _runners(path: Path, threads: int | None, targets: TargetNames | None = ()) -> list[Runner]:
     """A plan, or a model in float32 on each target that compiles it. No targets mean the default one."""
     if _is_plan(path):
-        return [_plan_runner(path, threads)]
+        return [plan_runner(path, threads)]
     model, runners, failures = read_model(path), [], []
     for target in default_registry().select(targets, dialect_of(model)):
         try:
@@ -126,7 +126,7 @@ def _require_same_inputs(runners: Sequence[Runner]) -> None:
             )
 
 
-def _samples(runner: Runner, source: Path | None, shapes: Mapping[str, Sequence[int]]) -> Samples:
+def samples_for(runner: Runner, source: SampleSource | None, shapes: Mapping[str, Sequence[int]]) -> Samples:
     if source is not None:
         if shapes:
             raise InputError("--shape sizes made-up inputs, and --samples has its own sizes. Leave one out.")
@@ -142,7 +142,7 @@ def _samples(runner: Runner, source: Path | None, shapes: Mapping[str, Sequence[
     return read_samples([feed for feed, _ in cases], runner.inputs)
 
 
-def _time(runners: Sequence[Runner], samples: Sequence[Feed], seconds: float) -> list[Time]:
+def timed(runners: Sequence[Runner], samples: Sequence[Feed], seconds: float) -> list[Time]:
     feeds = list(samples[:: -(-len(samples) // _TIMED_SAMPLES)])
     timings = time_interleaved([runner.call for runner in runners], feeds, seconds)
     return [
@@ -164,10 +164,10 @@ def bench(
         default_registry().select(targets)  # A misspelt name is an error even where it has no effect.
     runners = [runner for path in paths for runner in _runners(path, threads, targets)]
     _require_same_inputs(runners)
-    return _time(runners, _samples(runners[0], samples, shapes), seconds)
+    return timed(runners, samples_for(runners[0], samples, shapes), seconds)
 
 
-def _budget(
+def budget_for(
     runner: Runner, max_error: MaxError | None, metric: str | None, aggregate: str | None
 ) -> tuple[Budget, bool]:
     """The budget to judge by, and whether it binds. A plan's own holds as long as its metric does."""
@@ -194,13 +194,20 @@ def _require_same_outputs(first: Runner, second: Runner) -> None:
     raise InputError(message)
 
 
-def _judge(budget: Budget, first: Runner, second: Runner) -> Judge:
-    """A plan tuned with a mask promises nothing at masked positions, whatever the metric."""
+def judged(first: Runner, second: Runner, budget: Budget, feeds: Iterable[Feed]) -> tuple[Verdict, Budget]:
+    """The error of `second`, and the budget as it was applied.
+
+    A plan tuned with a mask promises nothing at masked positions, whatever the metric.
+    """
     mask = next((each.budget.mask for each in (second, first) if each.budget and each.budget.mask), None)
     judge = Judge(msgspec.structs.replace(budget, mask=mask), first.outputs, error.find_metric(budget.metric))
     if mask is not None:
         judge = dataclasses.replace(judge, of_interest=ignoring_masked(first.model, mask))
-    return judge.dequantizing(ports(first.model.graph.outputs))
+    judge, errors = judge.dequantizing(ports(first.model.graph.outputs)), []
+    for feed in feeds:
+        outputs = dict(zip(second.outputs, second.call(feed), strict=True))
+        errors.append(judge.compare(feed, first.call(feed), [outputs[name] for name in first.outputs]))
+    return judge.verdict(errors, margin=False), judge.budget
 
 
 def compare(
@@ -217,7 +224,7 @@ def compare(
     """The error of `other` against `original`, which runs unoptimized if it is a model, and their times."""
     (second,) = _runners(other, threads)
     if _is_plan(original):
-        first = reference = _plan_runner(original, threads)
+        first = reference = plan_runner(original, threads)
     else:
         model = read_model(original)
         if second.pooling and second.budget and model.graph.outputs[0].name != embedding.OUTPUT:
@@ -229,15 +236,11 @@ def compare(
         )
     _require_same_inputs([first, second])
     _require_same_outputs(first, second)
-    budget, binds = _budget(second, max_error, metric, aggregate)
-    judge, feeds = _judge(budget, first, second), _samples(second, samples, shapes)
-    errors = []
-    for feed in feeds:
-        outputs = dict(zip(second.outputs, second.call(feed), strict=True))
-        errors.append(judge.compare(feed, reference.call(feed), [outputs[name] for name in first.outputs]))
-    verdict = judge.verdict(errors, margin=False)
+    budget, binds = budget_for(second, max_error, metric, aggregate)
+    feeds = samples_for(second, samples, shapes)
+    verdict, budget = judged(reference, second, budget, feeds)
     # Made-up inputs say nothing about a lossy plan's budget.
     binds = binds and (samples is not None or max_error is not None)
     return Comparison(
-        _time([first, second], feeds, seconds), verdict, judge.budget, verdict.load <= 1 if binds else None
+        timed([first, second], feeds, seconds), verdict, budget, verdict.load <= 1 if binds else None
     )

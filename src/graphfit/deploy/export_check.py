@@ -1,0 +1,89 @@
+"""Run an export by its own script, and hold it to the plan's budget."""
+
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from graphfit.deploy import side_by_side
+from graphfit.engines.contract import Call, Feed
+from graphfit.errors import EngineError, InputError, first_line
+from graphfit.formats.samples import SampleSource
+from graphfit.measure.budget import CUSTOM_METRIC, Verdict
+from graphfit.plan.folder import Plan
+from graphfit.plan.machine import lack, needs_accelerator
+from graphfit.plan.schema import Budget, Route, Variant
+
+_TIMING_SECONDS = 1
+
+
+class Check(msgspec.Struct):
+    against: Literal["exact", "plan"]  # The plan's exact variant, or its tuned routes as graphfit runs them.
+    made_up_inputs: bool
+    verdict: Verdict
+    budget: Budget
+    within_budget: bool
+    seconds: float | None  # A call. Made-up inputs are not timed.
+    plan_seconds: float | None
+
+
+def _runner(plan: Plan, routes: Sequence[Route]) -> side_by_side.Runner:
+    """Of just these routes, wherever they were verified."""
+    manifest = replace(plan.manifest, variants=[Variant(list(routes), exact=True)])
+    return side_by_side.plan_runner(Plan(manifest, plan.folder), None)
+
+
+def _load(script: Path) -> Call:
+    try:
+        run = runpy.run_path(str(script))["run"]
+    except Exception as error:  # The engines' exceptions share no base class.
+        raise EngineError(f"The export does not load, so it was not written: {first_line(error)}") from error
+
+    def call(feed: Feed) -> list[Any]:
+        try:
+            return run(feed)
+        except Exception as error:
+            raise EngineError(
+                f"The export fails on a feed, so it was not written: {first_line(error)}"
+            ) from error
+
+    return call
+
+
+def _made_up(runner: side_by_side.Runner, routes: Sequence[Route]) -> list[Feed]:
+    """For each route that has sizes of its own. Those that the plan rejects are left out."""
+    feeds: list[Feed] = []
+    for shapes in {str(route.guard.shapes): route.guard.shapes for route in routes}.values():
+        try:
+            feeds += side_by_side.samples_for(runner._replace(shapes=shapes), None, {})
+        except InputError:
+            continue
+    return feeds
+
+
+def check_export(
+    plan: Plan, variant: Variant, routes: Sequence[Route], script: Path, samples: SampleSource | None
+) -> Check | None:
+    """`routes` are those of `variant` that `script` runs. None if there is no feed to run it on."""
+    call, exact = _load(script), None
+    if samples is not None and plan.manifest.budget.metric != CUSTOM_METRIC:
+        usable = (v for v in reversed(plan.manifest.variants) if not (needs_accelerator(v.routes) or lack(v)))
+        exact = next((each for each in usable if each.exact), None)
+    # A lossy plan keeps its budget only on data like its samples. On other data, the export must equal it.
+    reference = _runner(plan, exact.routes if exact else routes)
+    exported = reference._replace(name="export", call=call)
+    feeds = (
+        _made_up(reference, routes) if samples is None else side_by_side.samples_for(reference, samples, {})
+    )
+    if not feeds:
+        return None
+    budget, _ = side_by_side.budget_for(exported, None, None, None)
+    verdict, budget = side_by_side.judged(reference, exported, budget, feeds)
+    times: list[Any] = [None, None]
+    if samples is not None:
+        runners = [exported, _runner(plan, variant.routes)]
+        times = [each.seconds for each in side_by_side.timed(runners, feeds, _TIMING_SECONDS)]
+    return Check("exact" if exact else "plan", samples is None, verdict, budget, verdict.load <= 1, *times)
