@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from graphfit.cli import demo, optimize, place, plans, report, targets, tune
+from graphfit.cli import demo, fleet, optimize, place, plans, report, targets, tune
 from graphfit.cli.output import Progress, print_problem
 from graphfit.errors import GraphfitError
+from graphfit.files import NO_ROOM
 
 app = typer.Typer(
     help="Fit a trained neural network to the hardware it runs on.",
@@ -27,6 +28,9 @@ for command in (
     plans.bench,
     plans.compare,
     plans.export,
+    fleet.check,
+    fleet.merge,
+    fleet.requirements,
     optimize.optimize,
     targets.targets,
     optimize.passes,
@@ -64,7 +68,10 @@ def main() -> None:
         print_problem("Error", str(error))
         sys.exit(2)
     except OSError as error:
-        if error.filename is None:
+        if error.filename is None and error.errno not in NO_ROOM:
             raise
-        print_problem("Error", f"Cannot use {error.filename}: {error.strerror}.")
+        print_problem("Error", f"Cannot use {error.filename or 'the disk'}: {error.strerror}.")
+        sys.exit(2)
+    except MemoryError:
+        print_problem("Error", "There is not enough memory. Check the sizes in the model and the samples.")
         sys.exit(2)

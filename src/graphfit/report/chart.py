@@ -84,7 +84,7 @@ def chart_of(summary: Summary) -> Chart | None:
     baselines = {(each.seconds, each.error) for each in summary.baselines}
     runners = [
         *(("candidate", f"{a.name}: {a.outcome}", a.seconds, a.error) for a in others),
-        *(("baseline", b.name, b.seconds, b.error) for b in summary.baselines),
+        *(("baseline", b.name, b.seconds, b.error) for b in [summary.todays, *summary.baselines] if b),
         ("plan", "This plan", summary.seconds, summary.verdict.error),
     ]
     runners = [each for each in runners if each[0] != "candidate" or each[2:] not in baselines]

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from graphfit.files import writing
 from graphfit.plan.folder import REPORT, encode_manifest
 from graphfit.plan.machine import spell_machine
 from graphfit.plan.schema import Manifest
@@ -100,12 +101,5 @@ def write_page(
     page = _rendered(manifest, known).encode()
     if len(page) + len(encode_manifest(manifest)) + sum(f.size for f in manifest.files.values()) > max_bytes:
         page = _rendered(manifest, {}).encode()
-    (folder / REPORT).write_bytes(page)
-
-
-def render_page(found: summary.Summary) -> str:
-    tables = {
-        "Against the baselines": summary.comparison_table(found),
-        "What runs where": summary.parts_table(found),
-    }
-    return placed.page_of(found.model, summary.headline(found), summary.findings(found), tables)
+    with writing(folder / REPORT):
+        (folder / REPORT).write_bytes(page)

@@ -1,6 +1,5 @@
 """The facts of a placement by estimated costs, as `plan.json` stores them, and their wording."""
 
-import jinja2
 import msgspec
 
 from graphfit.measure.budget import Verdict
@@ -144,13 +143,3 @@ def tables(summary: Summary) -> dict[str, Table]:
         "What more support would save": (["Target", "Refuses", "Ops", "Estimated saving"], obstacles),
     }
     return {heading: table for heading, table in found.items() if table[1]}
-
-
-def render_page(summary: Summary) -> str:
-    return page_of(summary.model, headline(summary), findings(summary), tables(summary))
-
-
-def page_of(title: str, headline: str, findings: list[str], tables: dict[str, Table]) -> str:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("graphfit", "report"), autoescape=True)
-    template = templates.get_template("page.html")
-    return template.render(title=title, headline=headline, findings=findings, tables=tables)

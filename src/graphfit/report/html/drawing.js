@@ -77,7 +77,7 @@ class Drawing {
   }
 
   head(item) {
-    const share = item.share ? ` · ${percent(item.share)}` : "";
+    const share = item.share >= 0.001 ? ` · ${percent(item.share)}` : "";
     if (!item.children) {
       const name = item.name.split(";")[0];
       if (!item.kind) return element("div", "head", element("b", "", name), element("span", "", item.result || item.op));
@@ -89,15 +89,15 @@ class Drawing {
       strip.appendChild(element("i", this.colour(kind))).style.flex = item.share ? (1000 * share) / item.share : count;
     }
     const targets = [...new Set(mix.map(({ kind }) => kind.split(" ")[0]))].join(", ");
-    const facts = counted(item.leaves.length, "node") + share + (targets && !item.parent.parent ? ` · ${targets}` : "");
+    const facts = counted(item.leaves.length, "node") + share + (targets && item.name.startsWith("Stage ") ? ` · ${targets}` : "");
     return element("div", "head", element("b", "", item.name), element("span", "", facts), strip);
   }
 
   box(item) {
     if (item.box) return item.box;
     const head = this.head(item), box = element("div", `box ${item.children ? "" : item.kind ? "op" : "port"}`, head);
-    const letters = Math.max(1.12 * head.children[0].textContent.length + 2, head.children[1].textContent.length);
-    item.width = Math.min(300, Math.max(150, 30 + 6.7 * letters));
+    const letters = Math.max(1.25 * head.children[0].textContent.length + 2, head.children[1].textContent.length);
+    item.width = Math.min(340, Math.max(item.children ? 220 : 160, 30 + 6.7 * letters));
     item.height = HEAD + 2;
     if (item.isOpen) {
       const { level, width, height } = this.level(item);

@@ -122,7 +122,9 @@ class Explorer {
           "Read by": this.links(item.readers),
           "Also stands for": lines(item.merged),
         };
-    const rows = Object.entries(facts).filter(([, values]) => values.length);
+    const path = [];
+    for (let group = item.parent; group.parent; group = group.parent) path.unshift(group.name);
+    const rows = Object.entries({ In: path.length ? [path.join(" › ")] : [], ...facts }).filter(([, values]) => values.length);
     const list = rows.flatMap(([term, values]) => [element("dt", "", term), element("dd", "", ...values)]);
     this.find(".inspector").replaceChildren(element("h3", "", item.name), element("dl", "", ...list));
   }
