@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 from graphfit.errors import EngineError, GraphfitError, InputError, MachineWarning
 
 if TYPE_CHECKING:
+    from graphfit.deploy.check import check
     from graphfit.deploy.export import export
+    from graphfit.deploy.fleet import tune
+    from graphfit.deploy.merge import merge
     from graphfit.pipeline import optimize
     from graphfit.placing.coverage import inspect
     from graphfit.placing.fitting import fit
@@ -14,20 +17,21 @@ if TYPE_CHECKING:
     from graphfit.plan.folder import Plan
     from graphfit.plan.session import Session, load
     from graphfit.plan.stand_in import InferenceSession
-    from graphfit.tuning.tuner import tune
 
 # Imported on first use, so that running a plan never loads what tuning needs.
 _MODULES = {
     "InferenceSession": "plan.stand_in",
     "Plan": "plan.folder",
     "Session": "plan.session",
+    "check": "deploy.check",
     "export": "deploy.export",
     "fit": "placing.fitting",
     "inspect": "placing.coverage",
     "load": "plan.session",
+    "merge": "deploy.merge",
     "optimize": "pipeline",
     "place": "placing.placer",
-    "tune": "tuning.tuner",
+    "tune": "deploy.fleet",
 }
 __all__ = [
     "EngineError",
@@ -37,10 +41,12 @@ __all__ = [
     "MachineWarning",
     "Plan",
     "Session",
+    "check",
     "export",
     "fit",
     "inspect",
     "load",
+    "merge",
     "optimize",
     "place",
     "tune",

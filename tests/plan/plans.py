@@ -1,10 +1,13 @@
 """Plans built by hand, so that a test decides which engine runs what."""
 
+import msgspec
 import onnx
 import onnx_ir as ir
 
+import graphfit
 from graphfit.graph.ports import ports
 from graphfit.plan.folder import MANIFEST, Plan, describe_file, encode_manifest
+from graphfit.plan.machine import this_machine
 from graphfit.plan.schema import Budget, Manifest, Route, Stage, Variant
 from tests.models import model_of
 
@@ -45,3 +48,15 @@ def exact_plan(folder, model, *routes, **fields):
 
 def one_stage_plan(folder, model, target="ort:cpu", **fields):
     return exact_plan(folder, model, Route([stage_of(folder, model, target)]), **fields)
+
+
+def plan_for(folder, factor, *, fallback=3, exact=False, target="ort:cpu", budget=EXACT, **changes):
+    """For a machine that differs from this one by `changes`. Each variant scales by a factor of its own."""
+    machine = msgspec.structs.replace(this_machine(["ort"]), **changes)
+    variants = [Variant([Route([stage_of(folder, scaling(factor), target)])], [machine], exact)]
+    variants += [Variant([Route([stage_of(folder, scaling(fallback))])], exact=True)] if fallback else []
+    return write_plan(folder, scaling(1), *variants, budget=budget)
+
+
+def factor_of(plan, **options):
+    return graphfit.load(plan, **options).run(None, {"x": [[1, 1]]})[0].item(0)

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
 import graphfit
 from graphfit import InputError, MachineWarning, Plan
 from graphfit.plan.folder import encode_manifest
-from tests.plan.plans import one_stage_plan, scaling
+from tests.models import model_of
+from tests.plan.plans import ENGINES, factor_of, one_stage_plan, scaling
 
 # Written once, with every field of format 1. Never write it again.
 STORED = Path(__file__).parent / "format-1.plan"
@@ -118,3 +120,32 @@ def test_a_damaged_plan_never_replaces_a_good_one(tmp_path, copy):
     with pytest.raises(InputError, match="damaged"):
         plan.save(copy)
     assert contents(copy) == contents(STORED)
+
+
+@pytest.mark.parametrize("name", ["stage-0.onnx", "report.html"])
+def test_a_link_out_of_the_folder_is_refused(tmp_path, copy, name):
+    (copy / name).unlink(missing_ok=True)
+    (copy / name).symlink_to(shutil.copy(STORED / "stage-0.onnx", tmp_path))
+    with pytest.raises(InputError, match=f"{name} is a link that leads out"):
+        Plan.open(copy)
+
+
+def test_a_plan_in_a_hugging_face_cache_runs(tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for index, path in enumerate(list(one_stage_plan(tmp_path / "snapshot", scaling(2)).folder.iterdir())):
+        path.symlink_to(path.rename(tmp_path / "blobs" / str(index)))
+    assert factor_of(tmp_path / "snapshot") == 2
+
+
+@pytest.mark.parametrize("target", ENGINES)
+@pytest.mark.parametrize("location", ["../outside", "link", "{}/outside"])
+def test_a_stage_reads_no_weights_from_outside(tmp_path, target, location):
+    model = model_of("g (float[N,2] x) => (float[N,2] y) { y = Mul(x, k) }", k=np.ones(2, np.float32))
+    [weight] = model.graph.initializer
+    (tmp_path / "outside").write_bytes(weight.raw_data)
+    onnx.external_data_helper.set_external_data(weight, location.format(tmp_path))
+    weight.ClearField("raw_data")
+    plan = one_stage_plan(tmp_path / "plan", model, target)
+    (plan.folder / "link").symlink_to(tmp_path / "outside")
+    with pytest.raises(graphfit.EngineError, match="could not compile"):
+        graphfit.load(plan)

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,10 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphfit
 from graphfit import EngineError, InputError, MachineWarning
 from graphfit.plan.lengths import Lengths
-from graphfit.plan.machine import this_machine
-from graphfit.plan.schema import Guard, Referral, Route, Stage, Variant
+from graphfit.plan.schema import Guard, Referral, Route, Stage
 from tests.models import model_of
-from tests.plan.plans import ENGINES, exact_plan, one_stage_plan, scaling, stage_of, write_plan
+from tests.plan.plans import ENGINES, exact_plan, factor_of, one_stage_plan, plan_for, scaling, stage_of
 
 each_engine = pytest.mark.parametrize("target", ENGINES)
 
@@ -197,13 +195,6 @@ def test_an_unknown_host_step_asks_for_an_upgrade(tmp_path):
         graphfit.load(plan)
 
 
-def lossy_plan(folder, with_fallback=True, **changes):
-    machine = msgspec.structs.replace(this_machine(["ort"]), **changes)
-    variants = [Variant([Route([stage_of(folder, scaling(2))])], [machine])]
-    variants += [Variant([Route([stage_of(folder, scaling(3))])], exact=True)] * with_fallback
-    return write_plan(folder, scaling(1), *variants)
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -213,15 +204,18 @@ def lossy_plan(folder, with_fallback=True, **changes):
     ],
 )
 def test_another_machine_falls_back_aloud(tmp_path, changes, cause):
+    plan = plan_for(tmp_path, 2, **changes)
     with pytest.warns(MachineWarning, match=cause):
-        assert factor(graphfit.load(lossy_plan(tmp_path, **changes)), ones()) == 3
+        assert factor_of(plan) == 3
+    with pytest.raises(EngineError, match=f"{cause}.*--accept"):
+        graphfit.load(plan, strict=True)
     with pytest.raises(EngineError, match="no exact fall-back"):
-        graphfit.load(lossy_plan(tmp_path, with_fallback=False, **changes))
+        graphfit.load(plan_for(tmp_path, 2, fallback=None, **changes))
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_capped_instruction_set_is_another_machine(tmp_path, monkeypatch):
-    plan = lossy_plan(tmp_path)
+    plan = plan_for(tmp_path, 2)
     assert factor(graphfit.load(plan), ones()) == 2
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
     with pytest.warns(MachineWarning, match="ONEDNN_MAX_CPU_ISA"):
@@ -239,3 +233,27 @@ print(*{{name.partition(".")[0] for name in set(sys.modules) - before}} - sys.st
 """
     added = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
     assert set(added) <= {"graphfit", "numpy", "msgspec", package}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+def test_a_forked_child_runs_the_session_and_exits(tmp_path):
+    options = {"NUM_STREAMS": "2"}  # Then OpenVINO computes on threads of its own only.
+    stages = [
+        stage_of(tmp_path, scaling(2, "x", "a"), threads=2),
+        stage_of(tmp_path, scaling(3, "a", "y"), "openvino:cpu", threads=2, options=options),
+    ]
+    exact_plan(tmp_path, scaling(1), Route(stages))
+    script = """
+import os, signal, sys, graphfit
+sessions, feed = [graphfit.load(sys.argv[1]) for _ in range(2)], {"x": [[1, 1]]}
+for drop in (False, True, True):
+    sessions[0].run(None, feed)
+    if drop:
+        sessions.pop()
+    if os.fork() == 0:
+        signal.alarm(60)
+        print(*(each.run(None, feed)[0].item(0) for each in [*sessions, graphfit.load(sys.argv[1])]))
+        sys.exit()
+    assert os.wait()[1] == 0
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split() == ["6.0"] * 6

@@ -5,7 +5,6 @@ from rich.console import Console
 
 from graphfit.measure.budget import Verdict
 from graphfit.plan.schema import Budget
-from graphfit.report.page import render_page
 from graphfit.report.summary import Attempt, Baseline, Part, Summary, headline, spell_time
 from graphfit.report.terminal import print_summary
 
@@ -44,11 +43,6 @@ def test_names_stay_text_in_a_terminal():
     print_summary(Console(file=(text := io.StringIO()), width=200), SUMMARY)
     assert text.getvalue().count("[red]x[/]<b>\\x1b[2J") == 4 and "\x1b" not in text.getvalue()
     assert "int8 in 2 of 3 layers" in text.getvalue()
-
-
-def test_names_stay_text_on_the_page():
-    page = render_page(SUMMARY)
-    assert "<b>" not in page and page.count("[red]x[/]&lt;b&gt;") == 6
 
 
 @pytest.mark.parametrize(("seconds", "text"), [(0.9999, "1.00 s"), (0.5, "500 ms"), (8e-6, "0.008 ms")])

@@ -152,11 +152,6 @@ def test_a_target_that_fails_costs_only_its_candidates():
     assert error_against(perceptron(), graphfit.load(plan), samples(1, 3, 64)) < 1e-4
 
 
-def test_random_outputs_are_refused():
-    with pytest.raises(graphfit.InputError, match="depends on random numbers"):
-        graphfit.tune(model_of("g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }"))
-
-
 @pytest.mark.skipif(not CASES.exists(), reason="the shared cases are absent")
 @pytest.mark.parametrize(
     "case", ["outputs_that_alias", "if_reads_outer_values", "local_functions_with_attributes"]

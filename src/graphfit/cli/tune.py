@@ -1,6 +1,8 @@
 """`graphfit tune`."""
 
+import contextlib
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +10,7 @@ import typer
 
 from graphfit.cli import options
 from graphfit.cli.output import JsonFlag, out, print_json, split_list
+from graphfit.errors import InputError
 from graphfit.report.text import plain
 
 
@@ -17,17 +20,23 @@ def tune_and_save(model: Path, output: Path, as_json: bool, **keywords: Any) -> 
     require_plan_destination(output)
     import msgspec
 
+    from graphfit.cli.fleet import print_variants, variants_as_json
+    from graphfit.deploy.fleet import tune
     from graphfit.report.terminal import print_summary
-    from graphfit.tuning.tuner import tune
 
     # A supervisor's request to stop gets the best plan so far, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    plan = tune(model, **{key: value for key, value in keywords.items() if value is not None})
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints what its nodes report.
+        plan = tune(model, **{key: value for key, value in keywords.items() if value is not None})
     plan.save(output)
     if as_json:
-        print_json({"plan": str(output), **msgspec.structs.asdict(plan.summary)})
+        summary = msgspec.structs.asdict(plan.summary)
+        print_json({"plan": str(output), **summary, "variants": variants_as_json(plan)})
     else:
         print_summary(out, plan.summary)
+        if keywords.get("ray") or keywords.get("add_to"):
+            out.print()
+            print_variants(plan)
         out.print(
             plain(f"Wrote {output}. Run it with graphfit.load({str(output)!r}).run(None, feed)."),
             soft_wrap=True,
@@ -36,7 +45,12 @@ def tune_and_save(model: Path, output: Path, as_json: bool, **keywords: Any) -> 
 
 def tune(
     model: Annotated[Path, typer.Argument(help="An ONNX or TFLite file.")],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="PLAN", help="The folder to write.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="PLAN", help="The folder to write. Default: that of --add-to."
+        ),
+    ] = None,
     samples: options.SamplesOption = None,
     max_error: options.MaxErrorOption = None,
     metric: Annotated[str | None, typer.Option(help=options.METRIC_HELP)] = None,
@@ -59,8 +73,24 @@ def tune(
         float | None, typer.Option(metavar="MB", help="The most that the plan may take.")
     ] = None,
     single_stage: Annotated[
-        bool, typer.Option("--single-stage", help="Only plans that can be exported.")
+        bool, typer.Option("--single-stage", help="Only plans that can be exported as one file.")
     ] = False,
+    exportable_to: Annotated[
+        str | None,
+        typer.Option(metavar="FORMAT", help="Only plans for this export: onnx, openvino, tflite or triton."),
+    ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL", help="What you run today, to time and judge beside the plan."),
+    ] = None,
+    add_to: Annotated[
+        Path | None,
+        typer.Option(metavar="PLAN", help="Add this machine to a plan, under that plan's budget."),
+    ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Tune on each kind of node of a running Ray cluster."),
+    ] = None,
     enable: Annotated[str | None, typer.Option(metavar="P,...", help="Passes to turn on.")] = None,
     disable: Annotated[str | None, typer.Option(metavar="P,...", help="Passes to turn off.")] = None,
     no_plugins: Annotated[
@@ -70,6 +100,8 @@ def tune(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the fastest way to run a model here, within an error budget. Without one, the plan is exact."""
+    if (output := output or add_to) is None:
+        raise InputError("Say where the plan goes: -o PLAN for a new one, or --add-to PLAN.")
     tune_and_save(
         model,
         output,
@@ -90,6 +122,10 @@ def tune(
         seed=seed,
         max_size=max_size,
         single_stage=single_stage,
+        exportable_to=exportable_to,
+        baseline=baseline,
+        add_to=add_to,
+        ray=ray,
         enable=split_list(enable),
         disable=split_list(disable),
         plugins=not no_plugins,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphfit.engines.contract import Call, Compiled, Feed, KeepsValues, Settings, engine
-from graphfit.errors import DeviceError, EngineError, first_line
+from graphfit.errors import DeviceError, EngineError, InputError, first_line
 from graphfit.plan.lengths import Padded
 from graphfit.plan.overlap import Link, overlapped
 from graphfit.plan.rows import by_rows
@@ -41,6 +41,12 @@ def compile_stage(stage: Stage, folder: Path, max_threads: int, shares_cores: bo
         raise EngineError(f"This graphfit has no host step named {stage.step!r}. Upgrade graphfit.")
     runtime = engine(stage.engine)
     path, settings = folder / stage.file, settings_of(stage, min(stage.threads, max_threads), shares_cores)
+
+    if stage.engine == "openvino" and any(each.is_symlink() for each in folder.glob("weights-*.bin")):
+        raise InputError(
+            f"The weights in {folder} are links, which OpenVINO does not follow. "
+            "Copy the plan with `cp -rL`, or download it with `local_dir`."
+        )
 
     def compile_for(shapes: Mapping[str, list[int | None]]) -> Compiled:
         return runtime.compile_model(path, stage.outputs, settings._replace(shapes=shapes))

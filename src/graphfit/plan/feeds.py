@@ -33,7 +33,7 @@ def fits_int32(array: np.ndarray) -> bool:
 
 
 def naming_fault(feed: Feed, ports: Sequence[Port]) -> str | None:
-    required = [port.name for port in ports if not (port.optional or port.type.startswith("optional"))]
+    required = [port.name for port in ports if not port.optional]
     known = {port.name for port in ports}
     faults = [f"the input {name!r} is missing" for name in required if name not in feed]
     faults += [f"the model has no input {name!r}" for name in feed if name not in known]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,17 +24,18 @@ class _Header(msgspec.Struct):
 def describe_file(path: Path) -> File:
     checksum = 0
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
+        while block := file.read(1 << 18):  # Small enough to stay in the CPU's cache.
             checksum = zlib.crc32(block, checksum)
     return File(path.stat().st_size, checksum)
 
 
-def _inside(folder: Path, name: str) -> Path:
-    path = folder / name
+def _require_inside(folder: Path, names: Iterable[str]) -> None:
+    """The engines hold the paths within a model file to its folder themselves."""
     # In a Hugging Face cache, all files of a plan are links into one other folder.
-    if Path(os.path.realpath(path)).parent not in (folder.resolve(), (folder / MANIFEST).resolve().parent):
-        raise InputError(f"{path} is a link that leads out of the plan. Copy the file into its place.")
-    return path
+    homes = folder.resolve(), (folder / MANIFEST).resolve().parent
+    for path in (folder / name for name in names):
+        if Path(os.path.realpath(path)).parent not in homes:
+            raise InputError(f"{path} is a link that leads out of the plan. Copy the file into its place.")
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
@@ -81,7 +83,9 @@ class Plan:
                     f"{folder} has plan format {version}, and this graphfit reads up to {FORMAT_VERSION}. "
                     "Upgrade graphfit."
                 )
-            return Plan(msgspec.json.decode(text, type=Manifest), folder.absolute())
+            manifest = msgspec.json.decode(text, type=Manifest)
+            _require_inside(folder, [REPORT, *manifest.files])
+            return Plan(manifest, folder.absolute())
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(
                 f"{folder / MANIFEST} is damaged: {error}. Copy or tune the plan again, "
@@ -101,7 +105,7 @@ class Plan:
 
     def require_intact(self, *model_files: str) -> None:
         for name in dict.fromkeys(name for each in model_files for name in self.files_of(each)):
-            path, listed = _inside(self.folder, name), self.manifest.files[name]
+            path, listed = self.folder / name, self.manifest.files[name]
             if not path.is_file() or describe_file(path) != File(listed.size, listed.crc32):
                 cause = "is damaged" if path.exists() else "is missing"
                 raise InputError(f"{path} {cause}. Copy or tune the plan again.")
@@ -114,8 +118,8 @@ class Plan:
             folder.mkdir()
             for name in self.manifest.files:
                 shutil.copyfile(self.folder / name, folder / name)
-            if (self.folder / REPORT).exists():
-                shutil.copyfile(_inside(self.folder, REPORT), folder / REPORT)
+            if (self.folder / REPORT).is_file():
+                shutil.copyfile(self.folder / REPORT, folder / REPORT)
             (folder / MANIFEST).write_bytes(encode_manifest(self.manifest))
 
 

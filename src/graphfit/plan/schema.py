@@ -109,7 +109,6 @@ class Variant(Record, frozen=True):
     machines: list[Machine] = []  # Where it was verified.
     exact: bool = False  # Right on any machine.
     measured: dict[str, Any] = {}  # What the search saw. For people: nothing runs on it.
-    report: FileName | None = None  # Its page, in a merged plan. That of the first variant is `report.html`.
 
 
 class Budget(Record, frozen=True):
@@ -162,7 +161,6 @@ class Manifest(Record, frozen=True):
         inputs, outputs = [port.name for port in self.inputs], [port.name for port in self.outputs]
         _require_among([self.budget.mask], inputs, "the inputs")
         _require_among(self.budget.outputs, outputs, "the outputs")
-        _require_among([variant.report for variant in self.variants], self.files, "the listed files")
         for file in self.files.values():
             _require_among(file.weights, self.files, "the listed files")
         for route in (route for variant in self.variants for route in variant.routes):

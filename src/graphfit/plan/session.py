@@ -4,6 +4,7 @@ import functools
 import re
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphfit.engines import cpu
+from graphfit.engines import cpu, forks
 from graphfit.engines.contract import Call, Feed
 from graphfit.errors import DeviceError, InputError, MachineWarning
 from graphfit.plan.executor import compile_stage, route_call
@@ -29,6 +30,15 @@ def _admits_shapes(guard: Guard, feed: Feed) -> bool:
         and all(name in feed and shape_fits(feed[name].shape, sizes) for name, sizes in guard.shapes.items())
         and (guard.max_elements is None or count_elements(feed) <= guard.max_elements)
     )
+
+
+def route_for(routes: Sequence[Route], feed: Feed) -> Route | None:
+    """The one that a session gives this feed to."""
+    for route in routes:
+        narrowed = (feed[name] for name in route.guard.int32 if name in feed)
+        if _admits_shapes(route.guard, feed) and all(map(fits_int32, narrowed)):
+            return route
+    return None
 
 
 def _signature(feed: Feed) -> tuple[Any, ...]:
@@ -102,7 +112,12 @@ class Session:
         self._routes_for: dict[tuple[Any, ...], list[tuple[int, list[str]]]] = {}
         self._executors: dict[int, Call] = {}
         self._compiling = threading.Lock()
+        _sessions.add(self)
         self._executor(0)
+
+    def _start_afresh(self) -> None:
+        forks.abandon(self._executors)
+        self._executors, self._compiling = {}, threading.Lock()
 
     def get_inputs(self) -> list[Port]:
         return [port for port in self.plan.manifest.inputs if not port.optional]
@@ -170,6 +185,9 @@ class Session:
 
     def _compile(self, route: Route) -> Call:
         self.plan.require_intact(*(stage.file for stage in route.all_stages if stage.file))
+        if route.rows and route.rows.replicas > self._max_threads:
+            rows = msgspec.structs.replace(route.rows, replicas=self._max_threads)
+            route = msgspec.structs.replace(route, rows=rows)
         inputs = [port.name for port in self.plan.manifest.inputs if port.name not in route.guard.unfed]
         compiled = [
             compile_stage(stage, self.plan.folder, self._max_threads, len(route.all_stages) > 1)
@@ -185,6 +203,17 @@ class Session:
         except KeyError as error:
             known = ", ".join(map(repr, self._output_index))
             raise InputError(f"The model has no output {error}. It has {known}.") from None
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session._start_afresh()
+
+
+forks.on_fork(_after_fork)
 
 
 def load(

@@ -28,7 +28,8 @@ def _as_native(error: GraphfitError) -> Exception:
         theirs = native.InvalidArgument
     else:
         theirs = type(cause) if type(cause).__module__ == native.__name__ else native.Fail
-    return _both(type(error), theirs)(*error.args)
+    ours: type = type(error)
+    return _both(ours, theirs)(*error.args)
 
 
 class InferenceSession(Session, onnxruntime.InferenceSession):

@@ -55,6 +55,7 @@ class Summary(msgspec.Struct):
     notes: list[str]
     size: int
     search_seconds: float
+    todays: Baseline | None = None  # The model that the user runs today, where that is another one.
 
     @property
     def best_baseline(self) -> Baseline | None:
@@ -86,6 +87,8 @@ def headline(summary: Summary) -> str:
         )
     if best and best.seconds and best is not before:
         text += f"; {best.seconds / summary.seconds:.2f}x the best single engine within the budget"
+    if (todays := summary.todays) and todays.seconds:
+        text += f"; {todays.seconds / summary.seconds:.2f}x {todays.name}"
     return text + "."
 
 
@@ -129,7 +132,7 @@ def comparison_table(summary: Summary) -> Table:
         return [name, spell_time(seconds), speed, spell_error(error), status]
 
     rows = [row("plan", summary.seconds, summary.verdict.error, "yes")]
-    for each in summary.baselines:
+    for each in filter(None, [summary.todays, *summary.baselines]):
         rows.append(row(each.name, each.seconds, each.error, _standing(each, summary.verdict.limit)))
     return ["Runner", "Time", "Plan's gain", "Error", "Within budget"], rows
 
@@ -145,14 +148,6 @@ def parts_table(summary: Summary) -> Table:
             [str(index), part.target, precision, nodes + (f" ({part.boundary})" if part.boundary else "")]
         )
     return ["Stage", "Target", "Precision", "Nodes"], rows
-
-
-def attempts_table(summary: Summary) -> Table:
-    rows = [
-        [each.name, spell_time(each.seconds), spell_error(each.error), each.outcome]
-        for each in summary.attempts
-    ]
-    return ["Candidate", "Time", "Error", "Outcome"], rows
 
 
 def curve_table(summary: Summary) -> Table:

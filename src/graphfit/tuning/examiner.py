@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from graphfit.measure.lab import Lab
 from graphfit.measure.spikes import spike_load
 from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.crew import Crew
 from graphfit.tuning.journal import Entry
 from graphfit.tuning.traffic import Parts
 
@@ -37,10 +38,21 @@ class Protocol(NamedTuple):
     timing_seconds: float  # For each candidate in a race, beyond the least number of rounds.
 
 
+def worst_verdict(
+    judge: Judge, errors: Mapping[int, SampleErrors], groups: Sequence[Sequence[int]], margin: bool
+) -> Verdict:
+    """Of all samples together, or of the group of them that comes off worst."""
+    grouped = [[errors[sample] for sample in errors if sample in group] for group in map(set, groups)]
+    # A handful of samples gives no useful margin, but must still keep the budget.
+    verdicts = [judge.verdict(group, margin and len(group) >= 4) for group in grouped if group]
+    return max([judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
+
+
 class Examiner:
     def __init__(self, lab: Lab, judge: Judge, protocol: Protocol, journal: dict[str, Entry]) -> None:
         self.lab, self.judge, self.protocol, self.journal = lab, judge, protocol, journal
         self.parts = protocol.parts
+        self.crew = Crew()
 
     @contextlib.contextmanager
     def _at_risk(self, trial: Trial) -> Iterator[None]:
@@ -67,38 +79,29 @@ class Examiner:
         # Without a budget there is nothing to confirm on, and whatever is verified is exact.
         return not self.parts.confirmation or bool(self.entry(candidate).is_exact)
 
-    def _errors(self, candidate: Candidate, sample: int) -> SampleErrors:
+    def _errors(self, candidate: Candidate, samples: Sequence[int]) -> dict[int, SampleErrors]:
         known = self.entry(candidate).errors
-        if sample not in known:
-            [results] = self.lab.against_original(candidate.route(), [sample])
-            known[sample] = self.judge.compare(*results)
-        return known[sample]
+        if new := [sample for sample in samples if sample not in known]:
+            known.update(self.crew.errors(self.lab, self.judge, candidate.route(), new))
+        return {sample: known[sample] for sample in samples}
 
     def errors_on(self, trial: Trial, samples: Sequence[int]) -> dict[int, SampleErrors]:
         """Empty if it fails."""
         with self._at_risk(trial):
-            return {sample: self._errors(trial.candidate, sample) for sample in samples}
+            return self._errors(trial.candidate, samples)
         return {}
 
     def verdict_on(self, candidate: Candidate, samples: Sequence[int], margin: bool = True) -> Verdict:
         """Of the kind of call that comes off worst. Stops early where the budget is far out of reach."""
         if self.is_exact(candidate):
             samples, margin = samples[:_EXACT_SAMPLES] if self.parts.confirmation else samples, False
-        errors = {}
-        for sample in samples:
-            errors[sample] = self._errors(candidate, sample)
-            if (
-                len(errors) == _EXACT_SAMPLES
-                and self.judge.verdict([*errors.values()], False).load > _HOPELESS_LOAD
-            ):
-                break
-        groups = [
-            [errors[sample] for sample in errors if sample in group]
-            for group in map(set, self.protocol.groups)
-        ]
-        # A handful of samples gives no useful margin, but must still keep the budget.
-        verdicts = [self.judge.verdict(group, margin and len(group) >= 4) for group in groups if group]
-        return max([self.judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
+        errors = self._errors(candidate, samples[:_EXACT_SAMPLES])
+        if (
+            len(samples) > len(errors)
+            and self.judge.verdict([*errors.values()], False).load <= _HOPELESS_LOAD
+        ):
+            errors = self._errors(candidate, samples)
+        return worst_verdict(self.judge, errors, self.protocol.groups, margin)
 
     def _pooled(self, candidate: Candidate, unseen: Sequence[int]) -> Verdict:
         """On the calibration samples too, for a narrower margin, unless they flatter its fitted weights."""

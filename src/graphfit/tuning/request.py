@@ -23,9 +23,13 @@ from graphfit.graph.pieces import with_input_shapes
 from graphfit.graph.ports import ports
 from graphfit.measure import error
 from graphfit.measure.budget import Judge, MaxError, make_budget
+from graphfit.measure.worker import Worker
+from graphfit.pipeline.checkable import Checkability, require_checkable
+from graphfit.pipeline.isolated import IsolatedRunner
 from graphfit.pipeline.toggles import PassNames, resolve_toggles
-from graphfit.pipeline.verify import random_outputs
+from graphfit.pipeline.verify import LOOP_SECONDS
 from graphfit.plan.feeds import require_shapes
+from graphfit.plan.schema import Budget
 from graphfit.targets.contract import EngineTarget
 from graphfit.targets.registry import TargetNames, default_registry
 from graphfit.tuning.embedding import add_pooling
@@ -57,6 +61,8 @@ class Options:
     seed: int = 0
     max_size: float | None = None
     single_stage: bool = False
+    exportable_to: str | None = None
+    baseline: ModelSource | None = None
     enable: PassNames = ()
     disable: PassNames = ()
     plugins: bool = True
@@ -87,9 +93,15 @@ def _wanted_budget(options: Options) -> tuple[MaxError | None, str | error.Dista
     return round(1 - options.min_cosine, 15), "cosine"
 
 
-def _rounding(model: ir.Model) -> float:
-    values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
-    return error.rounding_of({value.dtype.numpy().name for value in values if value.dtype})
+def name_of(source: ModelSource) -> str:
+    return Path(source).name if isinstance(source, str | os.PathLike) else "model"
+
+
+def judge_of(model: ir.Model, budget: Budget, metric: str | error.Distance) -> Judge:
+    outputs = ports(model.graph.outputs)
+    judge = Judge(budget, [port.name for port in outputs], error.find_metric(metric))
+    judge = judge if budget.mask is None else replace(judge, of_interest=ignoring_masked(model, budget.mask))
+    return judge.dequantizing(outputs)
 
 
 def judge_for(
@@ -98,18 +110,17 @@ def judge_for(
     metric: str | error.Distance,
     aggregate: str = "rms",
     mask: str | None = None,
+    rounding: float | None = None,
 ) -> Judge:
     """Without `max_error`, the budget is what float rounding may cost."""
-    outputs, rounding = ports(model.graph.outputs), _rounding(model)
-    names = [port.name for port in outputs]
+    names = [str(value.name) for value in model.graph.outputs]
+    rounding = rounding or Checkability(model).rounding
     budget = make_budget(rounding if max_error is None else max_error, metric, aggregate, names, rounding)
-    judge = Judge(msgspec.structs.replace(budget, mask=mask), names, error.find_metric(metric))
-    judge = judge if mask is None else replace(judge, of_interest=ignoring_masked(model, mask))
-    return judge.dequantizing(outputs)
+    return judge_of(model, msgspec.structs.replace(budget, mask=mask), metric)
 
 
 class Request:
-    def __init__(self, source: ModelSource, options: Options) -> None:
+    def __init__(self, source: ModelSource, options: Options, worker: Worker | None = None) -> None:
         _check_numbers(options)
         max_error, metric = _wanted_budget(options)
         self.options, self.is_lossy = options, max_error is not None
@@ -130,27 +141,19 @@ class Request:
         if (options.threads or 0) > self.threads:
             self.notes.append(f"This process may use only {self.threads} threads.")
 
-        self.name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
-        if stateful := next(filter(self.dialect.has_effects, self.model.graph), None):
-            raise InputError(
-                f"The model keeps a state between calls, at {stateful.name!r}, so no plan can be checked "
-                "against it. Make the state an input and an output, or use `graphfit optimize`."
-            )
-        if random := random_outputs(self.model):
-            raise InputError(
-                f"The output {min(map(str, random))!r} depends on random numbers, so no plan can be "
-                "checked against it. Make the noise an input of the model, or use `graphfit optimize`."
-            )
+        self.name = name_of(source)
+        self.rounding = require_checkable(self.model, "use `graphfit optimize`")
         add_pooling(self.model, options.pool, options.normalize, options.mask)
         self.inputs, self.outputs = ports(self.model.graph.inputs), ports(self.model.graph.outputs)
-        self.digest, self.rounding = digest(self.model), _rounding(self.model)
+        self.digest = digest(self.model)
         require_shapes(options.shapes, self.inputs)
-        self.judge = judge_for(self.model, max_error, metric, options.aggregate, options.mask)
+        self.judge = judge_for(self.model, max_error, metric, options.aggregate, options.mask, self.rounding)
         if self.is_lossy and options.samples is None:
             raise InputError("An error budget needs real inputs to be measured on. Give them with --samples.")
         self.has_samples = options.samples is not None
         self._fed: set[str] = set()
-        feeds = self._made_up_feeds() if options.samples is None else options.samples
+        with contextlib.closing(Worker()) as spare:  # It starts only if it is called.
+            feeds = self._made_up_feeds(worker or spare) if options.samples is None else options.samples
         self.samples = read_samples(feeds, self.inputs)
         self.traffic = Traffic(self.samples, self.inputs, options.shapes)
         self._fed = self.traffic.fed
@@ -166,12 +169,12 @@ class Request:
             model.graph.inputs.remove(value)
         return model, [str(value.name) for value in frozen]
 
-    def _made_up_feeds(self) -> list[Mapping[str, np.ndarray]]:
+    def _made_up_feeds(self, worker: Worker) -> list[Mapping[str, np.ndarray]]:
         """With the sizes asked for, and with others, on which the plan must be right too."""
         model, shapes, seed = self.frozen_model()[0], self.options.shapes, self.options.seed
         sized = with_input_shapes(model, shapes)
         try:
-            run = dialect_of(model).runner(model)
+            run = IsolatedRunner(worker, model, LOOP_SECONDS)
             cases = runnable_feeds(sized, run, seed)
         except EngineError as failure:
             raise InputError(

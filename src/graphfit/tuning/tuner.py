@@ -2,31 +2,38 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
-import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import msgspec
+import onnx_ir as ir
 import threadpoolctl
 
-from graphfit.errors import InputError
-from graphfit.formats import ModelSource
+from graphfit.engines.contract import Kernel
+from graphfit.errors import DiskFull, EngineError, InputError
+from graphfit.files import Scratch
 from graphfit.measure.clock import Clock, OutOfTime
 from graphfit.measure.timing import Timing
 from graphfit.measure.worker import Worker
-from graphfit.placement.merge import files_of, size_of
-from graphfit.plan.folder import REPORT, Plan
+from graphfit.placement.merge import size_of
+from graphfit.plan.folder import Plan
 from graphfit.plan.machine import engines_of, needs_accelerator, this_machine
-from graphfit.plan.schema import Pooling, Route, Variant
-from graphfit.report.page import render_page
+from graphfit.plan.schema import About, Pooling, Route, Variant
+from graphfit.report.page import write_page
 from graphfit.report.summary import Summary, headline
 from graphfit.tuning.candidate import Candidate
+from graphfit.tuning.crew import Crew
+from graphfit.tuning.exporting import note_cost, search_for
 from graphfit.tuning.findings import final_race, summarize
+from graphfit.tuning.insights import details_of, profile
 from graphfit.tuning.packing import in_temporary_folder, manifest_of
-from graphfit.tuning.request import REPORT_BYTES, Options, Request
+from graphfit.tuning.request import REPORT_BYTES, Request
 from graphfit.tuning.routing import Router
 from graphfit.tuning.search import Search
+from graphfit.tuning.storing import store
+from graphfit.tuning.todays import Todays
 
 _log = logging.getLogger("graphfit")
 # Shares of the time limit by which the search, and then the last measurements, must end.
@@ -43,28 +50,29 @@ class TunedPlan(Plan):
         return f"<Plan for {headline(self.summary)}>"
 
 
-def tune(model: ModelSource, **options: Any) -> TunedPlan:
-    """The fastest way found to run `model` here within the budget. `Options` lists the keywords.
-
-    Without `max_error` or `min_cosine` the plan is exact. Ctrl-C ends the search with the best plan so far.
-    """
+def tune_here(make_request: Callable[[Worker], Request], crew: Crew | None = None) -> TunedPlan:
+    """Ctrl-C ends the search with the best plan so far."""
 
     def tune_in(folder: Path) -> TunedPlan:
         watch = Clock()
-        with contextlib.closing(Worker()) as worker:
+        with Scratch() as work, contextlib.closing(Worker()) as worker:
             worker.start()  # It gets ready while the model is read.
-            request = Request(model, Options(**options))
+            request = make_request(worker)
             with threadpoolctl.threadpool_limits(request.threads):
-                return _tune(request, worker, folder, watch)
+                clock = Clock(_SEARCH_SHARE * request.options.time_limit - watch.elapsed)
+                search = search_for(request, worker, work, clock)
+                search.referee.crew = crew or Crew()
+                return _tune(request, search, worker, folder, watch)
 
     return in_temporary_folder(tune_in)
 
 
-def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> TunedPlan:
-    limit = request.options.time_limit
-    search = Search(request, worker, folder, Clock(_SEARCH_SHARE * limit - watch.elapsed))
+def _tune(request: Request, search: Search, worker: Worker, folder: Path, watch: Clock) -> TunedPlan:
+    limit, baseline = request.options.time_limit, request.options.baseline
+    todays = None if baseline is None else Todays(baseline, search)
     router = Router(search)
     timings: dict[Candidate, Timing] = {}
+    kernels: list[Kernel] = []
     try:
         try:
             search.run()
@@ -77,17 +85,28 @@ def _tune(request: Request, worker: Worker, folder: Path, watch: Clock) -> Tuned
         timings = final_race(search)
         search.lab.clock = last
         router.improve()
+        if todays:
+            todays.race()
+        kernels = profile(search)
+        note_cost(search, request, last)
     except KeyboardInterrupt:
         if search.referee.incumbent is None:
             raise
         _log.info("Interrupted: keeping the best plan so far")
         search.request.notes.append("The search was interrupted. This is the best plan that it had verified.")
+    except (DiskFull, EngineError) as error:
+        if search.referee.incumbent is None:
+            raise
+        request.notes.append(f"This is the best plan that was verified before the search failed: {error}")
     worker.close()
+    pack = functools.partial(_pack, search, router, timings, kernels, todays, folder, watch)
     try:
         search.remember()
-        return _pack(search, router, timings, folder, watch)
+        return pack()
     except KeyboardInterrupt:  # The search is over, so only a second one is worth losing the plan for.
-        return _pack(search, router, timings, folder, watch)
+        for path in folder.iterdir():
+            path.unlink()
+        return pack()
 
 
 def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Route], list[Route]]:
@@ -112,21 +131,33 @@ def _within_size(search: Search, router: Router, folder: Path) -> tuple[list[Rou
     return routes, []
 
 
+def _about(model: ir.Model) -> About:
+    texts = model.producer_name, model.graph.name, model.domain, model.doc_string, model.graph.doc_string
+    producer, graph, domain, description, graph_description = (text or "" for text in texts)
+    return About(producer, graph, domain, description, graph_description, model.model_version or 0)
+
+
 def _pack(
-    search: Search, router: Router, timings: dict[Candidate, Timing], folder: Path, watch: Clock
+    search: Search,
+    router: Router,
+    timings: dict[Candidate, Timing],
+    kernels: list[Kernel],
+    todays: Todays | None,
+    folder: Path,
+    watch: Clock,
 ) -> TunedPlan:
-    request, options = search.request, search.request.options
-    routes, fallback = _within_size(search, router, folder)
-    files = files_of(folder, routes + fallback)
-    summary = summarize(search, timings, size_of(folder, routes + fallback), watch.elapsed)
-    for path in set(folder.iterdir()).difference(files):
-        path.unlink() if path.is_file() else shutil.rmtree(path)
-    machine = this_machine(engines_of(routes))
-    variants = [Variant(routes, [machine], router.is_exact, msgspec.to_builtins(summary))]
+    request, options, work = search.request, search.request.options, search.lab.place.folder
+    routes, fallback = _within_size(search, router, work)
+    variants = [Variant(routes, [this_machine(engines_of(routes))], router.is_exact)]
     variants += [Variant([route], exact=True) for route in fallback]
+    variants, files = store([(each, lambda file: sorted(work.glob(f"{file}*"))) for each in variants], folder)
+    summary = summarize(search, timings, sum(file.size for file in files.values()), watch.elapsed)
+    summary.todays = todays.outcome(summary.seconds) if todays else None
+    variants[0] = msgspec.structs.replace(variants[0], measured=msgspec.to_builtins(summary))
     pooling = Pooling(options.pool, options.normalize) if options.pool or options.normalize else None
     manifest = manifest_of(
         folder, request.model, request.name, request.digest, request.judge.budget, variants, pooling
     )
-    (folder / REPORT).write_text(render_page(summary), encoding="utf-8")
+    manifest = msgspec.structs.replace(manifest, files=files, about=_about(request.model))
+    write_page(folder, manifest, details_of(search, kernels), max_bytes=request.max_bytes + REPORT_BYTES)
     return TunedPlan(manifest, folder, summary)
