@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import ml_dtypes
 import msgspec
@@ -127,9 +127,10 @@ def make_recipes(
     distance: OutputError,
     seed: int,
     clock: Clock,
+    calibrator: Callable[..., Calibration] = calibrate,
 ) -> list[SiteRecipes | None]:
     """Takes about half of `clock`, at most. Sites that it leaves no time for get None."""
-    calibration = calibrate(model, sites, calibration_feeds, needs.output_grids, seed, clock.share(0.15))
+    calibration = calibrator(model, sites, calibration_feeds, needs.output_grids, seed, clock.share(0.15))
     _log.info("Calibrated %d layer inputs on %d samples", len(sites), calibration.samples)
     clock.check()
     probe = Probe(model, sites, distance)

@@ -27,6 +27,11 @@ class Ranges:
         self._below[fold] = np.maximum(self._below[fold], -x.min(axis=others, initial=0))
         self.positions += x.size // x.shape[channel_axis]
 
+    def absorb(self, other: "Ranges") -> None:
+        self._above = np.maximum(self._above, other._above)
+        self._below = np.maximum(self._below, other._below)
+        self.positions += other.positions
+
     @property
     def high(self) -> np.ndarray:
         """[the farthest, the second-farthest] for each channel."""
@@ -88,6 +93,17 @@ class Moments:
         self._sum += blocks.sum(axis=1)
         self._products += blocks.swapaxes(1, 2) @ blocks
         self.rows += len(rows)
+
+    def absorb(self, mean: np.ndarray, covariance: np.ndarray, rows: int) -> None:
+        """Add what another process saw of the same layer."""
+        if not rows:
+            return
+        if self._centre is None:
+            self._centre = mean
+        offset = mean - self._centre
+        self._sum += rows * offset
+        self._products += rows * (covariance + offset[:, :, None] * offset[:, None, :])
+        self.rows += rows
 
     def mean_and_covariance(self) -> tuple[np.ndarray, np.ndarray]:
         self._flush()

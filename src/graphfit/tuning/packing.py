@@ -1,7 +1,5 @@
 """What `tune` and `place` share in making a plan: its temporary folder, and its manifest."""
 
-import shutil
-import tempfile
 import weakref
 from collections.abc import Callable
 from importlib import metadata
@@ -10,6 +8,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from graphfit.files import Scratch
 from graphfit.graph.ports import ports
 from graphfit.plan.folder import Plan, describe_file
 from graphfit.plan.schema import FORMAT_VERSION, Budget, Manifest, Pooling, Variant
@@ -19,13 +18,13 @@ _Plan = TypeVar("_Plan", bound=Plan)
 
 def in_temporary_folder(make: Callable[[Path], _Plan]) -> _Plan:
     """The plan that `make` writes into a new folder, which lasts for as long as that plan does."""
-    folder = Path(tempfile.mkdtemp(prefix="graphfit-"))
+    scratch = Scratch()
     try:
-        plan = make(folder)
+        plan = make(scratch.path)
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        scratch.close()
         raise
-    weakref.finalize(plan, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(plan, scratch.close)
     return plan
 
 

@@ -25,7 +25,7 @@ from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial, options_of
 from graphfit.tuning.examiner import Protocol
 from graphfit.tuning.finishing import finish
 from graphfit.tuning.grounds import Grounds
-from graphfit.tuning.journal import Entry, cache_for
+from graphfit.tuning.journal import Journal, cache_for
 from graphfit.tuning.mixing import Mixer
 from graphfit.tuning.referee import Referee
 from graphfit.tuning.referral import close_calls
@@ -71,20 +71,20 @@ class Search:
             limits = zip(outputs, request.judge.limits, strict=True)
             budgeted = [name for name, limit in limits if limit != request.rounding]
             require_telling(outputs, map(self.lab.original_outputs, confirming), budgeted)
-        journal = self._cache.get("journal", dict[str, Entry]) or {}
+        journal = self._journal = Journal(self._cache)
         self.referee = Referee(self.lab, request.judge, protocol, list(request.samples.take(timed)), journal)
         typical_shapes = request.traffic.shapes[timed[len(timed) // 2]]
         self.grounds = Grounds(request, self.referee, self.shaping, folder, typical_shapes)
 
     def remember(self) -> None:
-        self._cache.put("journal", self.referee.journal)
+        self._journal.store()
 
     def _original_seconds(self) -> float:
         """For a typical sample. The first run also proves that the model runs at all."""
         request, watch = self.request, Clock()
         [typical] = request.traffic.spread(list(request.traffic.sizes), 1)
         self.lab.original_outputs(typical)
-        self.lab.patience = 60 + 50 * watch.elapsed
+        self.lab.patience = min(60, 15 + request.options.time_limit / 5) + 50 * watch.elapsed
         if (seconds := self._cache.get("seconds", float)) is None:  # It decides the parts, so it must repeat.
             watch = Clock()
             self.lab.run_original(request.samples[typical])

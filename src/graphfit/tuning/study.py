@@ -52,7 +52,9 @@ def int8_recipes(
         )
         distance, seed = request.judge.smooth_error, request.options.seed
         try:
-            recipes = make_recipes(layout.model, layout.sites, *feeds, needs, distance, seed, clock)
+            recipes = make_recipes(
+                layout.model, layout.sites, *feeds, needs, distance, seed, clock, referee.crew.calibrate
+            )
         except EngineError as error:
             request.notes.append(f"Int8 was not tried: calibration failed ({error}). Check the samples.")
             return []

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from graphfit.formats.tflite import attributes, build, schema, vocabulary
+from graphfit.formats.tflite import attributes, schema, vocabulary
+from graphfit.formats.tflite.native import constant, native
 from graphfit.graph import walk
 from graphfit.graph.layers import Layer
 from graphfit.graph.quantization import Quantization, set_quantization
@@ -23,7 +24,7 @@ def _units(grid: Grid) -> Quantization:
 
 
 def _per_channel(elements: np.ndarray, scale: np.ndarray, axis: int) -> ir.Value:
-    value = build.constant(elements, elements.dtype)
+    value = constant(elements, elements.dtype)
     set_quantization(value, Quantization(tuple(scale.tolist()), (0,) * len(scale), axis))
     return value
 
@@ -69,10 +70,10 @@ class _Writer:
         return node.outputs[0]
 
     def _with_vector(self, op: str, x: ir.Value | None, vector: np.ndarray) -> ir.Value:
-        return self._add(build.native(op, x, build.constant(vector, np.float32)))
+        return self._add(native(op, x, constant(vector, np.float32)))
 
     def _dequantized(self, x: ir.Value) -> ir.Value:
-        return self._add(build.native("DEQUANTIZE", x, dtype=_FLOAT))
+        return self._add(native("DEQUANTIZE", x, dtype=_FLOAT))
 
     @property
     def _op(self) -> str:
@@ -82,7 +83,7 @@ class _Writer:
 
     def _layer(self, inputs: Sequence[ir.Value], dtype: ir.DataType, **changes: Any) -> ir.Node:
         own = {name: each.value for name, each in self._anchor.attributes.items() if name not in _RESTATED}
-        return build.native(self._op, *inputs, dtype=dtype, **own | changes)
+        return native(self._op, *inputs, dtype=dtype, **own | changes)
 
     def _input(self, quantized: QuantizedLayer, rounded: bool = True) -> ir.Value:
         """The input in units of its grid: activations have one scale, so each channel's is a factor ahead."""
@@ -93,7 +94,7 @@ class _Writer:
             if grid.shift.any():
                 x = self._with_vector("ADD", x, grid.shift)
             if rounded:
-                x = self._add(build.native("QUANTIZE", x, dtype=_INT8), _units(grid))
+                x = self._add(native("QUANTIZE", x, dtype=_INT8), _units(grid))
                 x = x if self._style.integer_ops else self._dequantized(x)
             self._on_grid[key] = x
         return self._on_grid[key]
@@ -105,12 +106,12 @@ class _Writer:
     def _float_op(self, quantized: QuantizedLayer) -> ir.Value:
         x, form = self._input(quantized, rounded=not quantized.dynamic_group), quantized.form
         weights = self._dequantized(self._weights(quantized, form.scale))
-        return self._add(self._layer([x, weights, build.constant(form.bias, np.float32)], _FLOAT))
+        return self._add(self._layer([x, weights, constant(form.bias, np.float32)], _FLOAT))
 
     def _hybrid_product(self, quantized: QuantizedLayer) -> ir.Value:
         """LiteRT rounds each row of the input itself, as finely as the grid at least, and gives floats."""
         x, form = self._input(quantized, rounded=False), quantized.form
-        inputs = [x, self._weights(quantized, form.scale), build.constant(form.bias, np.float32)]
+        inputs = [x, self._weights(quantized, form.scale), constant(form.bias, np.float32)]
         return self._add(self._layer(inputs, _FLOAT, asymmetric_quantize_inputs=1))
 
     def _integer_conv(self, quantized: QuantizedLayer) -> ir.Value:
@@ -129,7 +130,7 @@ class _Writer:
         # The op clamps all channels alike, so an upper bound holds only where the grid ends at it.
         is_bounded = activation == "RELU6" and grid.step.max() * grid.limits[1] <= 6.001
         if activation not in ("", "RELU") and not is_bounded:
-            return self._add(build.native(activation, floats))
+            return self._add(native(activation, floats))
         self._on_grid[quantized.layer.output, grid.key(), True] = y
         return floats
 
@@ -149,10 +150,10 @@ def write_reweighed(model: ir.Model, layers: Sequence[Layer]) -> None:
         node = nodes[layer.node]
         node.resize_inputs(3)
         for index, array in enumerate((_laid_out(layer, layer.weights, node.op_type), layer.bias), 1):
-            constant = build.constant(array, np.float32)
-            constant.name = f"{node.name}/reweighed/{index}"
-            graph.register_initializer(constant)
-            node.replace_input_with(index, constant)
+            value = constant(array, np.float32)
+            value.name = f"{node.name}/reweighed/{index}"
+            graph.register_initializer(value)
+            node.replace_input_with(index, value)
     _drop_unneeded(graph)
 
 
