@@ -2,7 +2,6 @@
 
 import functools
 import math
-import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence, Set
@@ -14,6 +13,7 @@ import openvino
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed, Kernel, Settings
+from graphfit.files import Scratch
 
 _HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 _LARGE_ELEMENTS = 1 << 15
@@ -66,8 +66,8 @@ def configuration(settings: Settings) -> dict[str, str]:
 def _read(model: bytes) -> openvino.Model:
     if model[4:8] != b"TFL3":
         return _core().read_model(model)
-    with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:  # It reads TFLite only from a file.
-        (path := Path(folder, "model.tflite")).write_bytes(model)
+    with Scratch() as folder:  # It reads TFLite only from a file.
+        (path := folder / "model.tflite").write_bytes(model)
         return _core().read_model(path)
 
 

@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
@@ -15,6 +14,7 @@ import onnxruntime
 from graphfit.engines import cpu, ort_providers
 from graphfit.engines.contract import Call, Feed, Kernel, Settings
 from graphfit.errors import EngineError, first_line
+from graphfit.files import Scratch
 
 _LAYERS = {"Conv", "ConvTranspose", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"}
 # Any other option is one of the engine's session config entries.
@@ -119,10 +119,10 @@ def compile_model(path: Path, outputs: Sequence[str], settings: Settings) -> _Co
 
 
 def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kernel]:
-    with tempfile.TemporaryDirectory() as folder:
+    with Scratch() as folder:
         options = _options(settings)
         options.enable_profiling = True
-        options.profile_file_prefix = str(Path(folder) / "profile")
+        options.profile_file_prefix = str(folder / "profile")
         session = _open(path, settings, options)
         for feed in [*feeds, *feeds]:
             session.run(None, feed)

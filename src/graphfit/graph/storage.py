@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfit.errors import InputError
+from graphfit.errors import DiskFull
 
 IN_MEMORY_BYTES = 128 << 20
 _FILE_BYTES = 256 << 20  # Weights share files, since each takes a descriptor for as long as it is mapped.
@@ -18,7 +18,7 @@ _ALIGNMENT = 64
 def _mapped_bytes(size: int) -> np.ndarray:
     folder = tempfile.gettempdir()
     if shutil.disk_usage(folder).free < size:  # A write to a mapping on a full disk would kill the process.
-        raise InputError(f"The new weights do not fit into {folder}. Free some room there, or set TMPDIR.")
+        raise DiskFull(f"The new weights do not fit into {folder}. Free some room there, or set TMPDIR.")
     with tempfile.TemporaryFile(prefix="graphfit-") as file:
         return np.asarray(np.memmap(file, np.uint8, "w+", shape=size))
 

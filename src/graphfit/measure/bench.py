@@ -1,7 +1,6 @@
 """What the worker process does with candidate routes: compile, run, time and profile them."""
 
 import statistics
-import tempfile
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import msgspec
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Compiled, Feed, Kernel, engine
+from graphfit.files import Scratch
 from graphfit.measure.timing import Timing, time_interleaved
 from graphfit.plan.executor import chain, compile_stage, failure_of, route_call, settings_of, stage_callers
 from graphfit.plan.schema import Route, Stage
@@ -38,9 +38,9 @@ def _compile_stage(place: Workplace, stage: Stage, shares_cores: bool) -> Compil
 
     model = read_model(place.folder / str(stage.file))
     dialect = dialect_of(model)
-    with tempfile.TemporaryDirectory(dir=place.folder, ignore_cleanup_errors=True) as folder:
-        dialect.write(dialect.pinned(model), Path(folder, str(stage.file)))
-        return compile_stage(stage, Path(folder), cpu.usable_threads(), shares_cores)
+    with Scratch(place.folder) as folder:
+        dialect.write(dialect.pinned(model), folder / str(stage.file))
+        return compile_stage(stage, folder, cpu.usable_threads(), shares_cores)
 
 
 def _compile(place: Workplace, routes: Sequence[Route]) -> list[list[Compiled]]:

@@ -1,13 +1,12 @@
 """Runs a model in a worker process, so that an engine that crashes on it takes nothing else along."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from graphfit.engines import cpu
 from graphfit.engines.contract import Feed
+from graphfit.files import Scratch
 from graphfit.formats import dialect_of
 from graphfit.graph import walk
 from graphfit.graph.dialect import EndlessLoop
@@ -22,9 +21,9 @@ class IsolatedRunner:
     def __init__(self, worker: Worker, model: ir.Model, loop_seconds: float | None = None) -> None:
         dialect, graph = dialect_of(model), model.graph
         self._worker, self._seconds = worker, loop_seconds if walk.has_loop(model) else None
-        self._folder = tempfile.TemporaryDirectory(prefix="graphfit-", ignore_cleanup_errors=True)
+        self._folder = Scratch()
         inputs, outputs = ([str(value.name) for value in side] for side in (graph.inputs, graph.outputs))
-        self._place = bench.Workplace(Path(self._folder.name), inputs, outputs)
+        self._place = bench.Workplace(self._folder.path, inputs, outputs)
         dialect.write_reference(model, self._place.folder / (file := f"model{dialect.suffix}"))
         options, threads = dialect.reference_options(), cpu.usable_threads()
         self._route = Route(

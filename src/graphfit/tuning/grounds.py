@@ -49,12 +49,14 @@ class Grounds:
 
     def alternatives(self) -> list[Alternative]:
         barred = set() if self._toggles.is_on("auto_mixed_precision_onednn_bfloat16") else {"bfloat16"}
+        wanted = self._referee.export_format
         return [
             Alternative(target.name, precision)
             for target in self._request.targets
             for precision in target.float_precisions()
             if precision == "float32" or (self._request.is_lossy and precision not in barred)
             if Alternative(target.name, precision) not in self._needless
+            if not (wanted and wanted.refusal(target.name, precision))
         ]
 
     def forms(self, after_int8: bool) -> list[Form]:

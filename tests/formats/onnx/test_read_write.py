@@ -194,6 +194,13 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, contents, cause):
         read_model(path)
 
 
+def test_an_attribute_without_a_type_is_refused():
+    model = proto()
+    model.graph.node[0].attribute.add(name="axis")
+    with pytest.raises(InputError, match="damaged attribute"):
+        read_model(model)
+
+
 def test_nodes_out_of_order_are_sorted():
     assert_adds_weight(read_model(proto("y = Identity(a)  a = Add(x, w)")))
 

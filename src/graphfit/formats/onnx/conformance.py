@@ -37,6 +37,8 @@ def _fault(
     outputs: int,
     attributes: tuple[tuple[str, ir.AttributeType], ...],
 ) -> str | None:
+    if any(kind is ir.AttributeType.UNDEFINED or not isinstance(name, str) for name, kind in attributes):
+        return "has a damaged attribute"
     if schema is None:
         return None
     if not schema.min_input <= len(inputs) <= schema.max_input:

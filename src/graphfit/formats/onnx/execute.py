@@ -1,6 +1,5 @@
 """Runs a model, or one node, on ONNX Runtime with its optimizations off."""
 
-import tempfile
 import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ import onnx_ir as ir
 
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError, first_line
+from graphfit.files import Scratch
 from graphfit.formats.onnx import write
 from graphfit.formats.onnx.infer import standalone_node
 from graphfit.formats.onnx.kernels import is_plain
@@ -61,8 +61,8 @@ class ModelRunner:
         if _weight_bytes(model) <= _MAX_IN_MEMORY_BYTES:
             self._session = open_session(write.serialize(model))
             return
-        self._folder = tempfile.TemporaryDirectory(prefix="graphfit-", ignore_cleanup_errors=True)
-        path = Path(self._folder.name) / "model.onnx"
+        self._folder = Scratch()
+        path = self._folder.path / "model.onnx"
         write_mappable(model, path)
         self._session = open_session(path, reference_options(model))
 
