@@ -51,7 +51,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InputError(f"{path} nests lists or tables too deeply. Look for stray brackets.") from None
+    except ValueError as error:  # Also for a number of thousands of digits.
         # The parser gives the line of a repeated key, but not the key.
         lines, at = text.rstrip().split("\n"), re.search(r"line (\d+)", str(error))
         line = lines[min(int(at[1]), len(lines)) - 1 if at else -1].strip()

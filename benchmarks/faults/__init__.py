@@ -1,0 +1,1 @@
+"""What graphfit does with damaged files, kills and a full disk."""
