@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 import onnx_ir as ir
 
 from graphfit.engines.contract import Kernel
 from graphfit.errors import EngineError
+from graphfit.formats import kind_of
 from graphfit.graph.origin import origin
 from graphfit.measure.clock import OutOfTime
 from graphfit.passes.forms import FORMS
@@ -17,6 +18,7 @@ from graphfit.placement.layout import Layout
 from graphfit.placement.merge import Builder, Run, runs_of
 from graphfit.precision.recipes import STATIC
 from graphfit.report.details import Boundary, Details, Layer, Refusal, Rival, Step, graph_of
+from graphfit.targets.described.op import PRODUCTS
 from graphfit.tuning.candidate import ORIGINAL, Candidate
 from graphfit.tuning.search import Search
 
@@ -36,6 +38,11 @@ def _int8(recipe: int) -> str:
     return "int8" if recipe == STATIC else "dynamic int8"
 
 
+def _names(node: ir.Node, products: Set[str | None]) -> list[str]:
+    """The user's nodes that it stands for. A layer goes by its product, and not by what was fused into it."""
+    return sorted(origin(node), key=lambda name: kind_of(node) in PRODUCTS and name not in products)
+
+
 def _shares(layout: Layout, runs: Sequence[Run], kernels: Sequence[Kernel]) -> tuple[list[float], str]:
     """Of each node, and what they are shares of."""
     seconds, total = [0.0] * len(layout.nodes), sum(kernel.seconds for kernel in kernels)
@@ -50,18 +57,20 @@ def _shares(layout: Layout, runs: Sequence[Run], kernels: Sequence[Kernel]) -> t
     ], "the multiply-adds, since single ops were not timed"
 
 
-def _steps(layout: Layout, runs: Sequence[Run], shares: Sequence[float]) -> Iterator[Step]:
+def _steps(
+    layout: Layout, runs: Sequence[Run], shares: Sequence[float], products: Set[str | None]
+) -> Iterator[Step]:
     for stage, run in enumerate(runs, 1):
         rounded = {node: _int8(recipe) for site, recipe in run.recipes for node in layout.nodes_of(site)}
         for position in run.positions:
             node = layout.nodes[position]
             was_quantized = any(v.dtype in (ir.DataType.INT8, ir.DataType.UINT8) for v in node.outputs)
             precision = rounded.get(node, "int8" if was_quantized else run.alternative.precision)
-            kind, name = f"{run.alternative.target} {precision}", layout.users_name(position)
+            kind, name = f"{run.alternative.target} {precision}", _names(node, products)[0]
             yield Step(name, node, [node], kind, stage, shares[position], layout.refusals[position])
 
 
-def _layers(builder: Builder, best: Candidate) -> Iterator[Layer]:
+def _layers(builder: Builder, best: Candidate, products: Set[str | None]) -> Iterator[Layer]:
     layout = builder.layout
     taken = dict(best.placement.recipes) if best.builder is builder else {}
     for site, recipes in enumerate(builder.recipes):
@@ -69,7 +78,7 @@ def _layers(builder: Builder, best: Candidate) -> Iterator[Layer]:
             errors = {recipe: math.sqrt(squared) for recipe, squared in recipes.squared_error.items()}
             nodes, recipe = layout.nodes_of(site), taken.get(site)
             yield Layer(
-                [name for node in nodes for name in origin(node)],
+                [name for node in nodes for name in _names(node, products)],
                 nodes[0].op_type,
                 "float" if recipe is None else _int8(recipe),
                 None if recipe is None else errors[recipe],
@@ -136,7 +145,8 @@ def details_of(search: Search, kernels: Sequence[Kernel]) -> Details:
     layout = best.builder.layout
     runs = runs_of(layout, best.placement)
     shares, basis = _shares(layout, runs, kernels)
-    nodes, outline = graph_of(layout.model.graph, list(_steps(layout, runs, shares)))
+    products = {node.name for node in search.request.model.graph if kind_of(node) in PRODUCTS}
+    nodes, outline = graph_of(layout.model.graph, list(_steps(layout, runs, shares, products)))
     studied, costs = search.studied or (None, None)
     forms = {*layout.name.split(), *best.settings.forms}
     return Details(
@@ -147,7 +157,7 @@ def details_of(search: Search, kernels: Sequence[Kernel]) -> Details:
         optimization=search.optimization,
         is_optimized=not layout.name.startswith(ORIGINAL),
         forms={form.name: form.summary for form in FORMS if form.name in forms},
-        layers=list(_layers(studied, best)) if studied else [],
+        layers=list(_layers(studied, best, products)) if studied else [],
         boundaries=[_boundary(layout, n, *pair) for n, pair in enumerate(itertools.pairwise(runs), 2)],
         refusals=_refusals(layout),
         rivals=list(_rivals(layout, best.placement, costs)) if costs and studied is best.builder else [],
