@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import openvino
 
-from graphfit.engines import cpu
+from graphfit.engines import cpu, forks
 from graphfit.engines.contract import Call, Feed, Kernel, Settings
 from graphfit.files import Scratch
 
@@ -25,7 +25,10 @@ _infer = openvino.InferRequest.__mro__[1].infer
 
 @functools.cache
 def _core() -> openvino.Core:
-    return openvino.Core()
+    core = openvino.Core()
+    # The end of any core drops the idle thread pools, which a child would take for living ones.
+    forks.on_fork(lambda: forks.abandon(core), before=lambda: openvino.Core().get_versions("CPU"))
+    return core
 
 
 def version() -> str:
