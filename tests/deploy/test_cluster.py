@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphfit
+from benchmarks.local_cluster import local_cluster
 from graphfit.formats import dialect_of
 from graphfit.graph.layers import sites_of
 from graphfit.measure.clock import Clock
@@ -16,7 +17,6 @@ from graphfit.plan.schema import Route
 from graphfit.tuning.crew import Crew
 from graphfit.tuning.request import Options, Request
 from graphfit.tuning.search import Search
-from tests.deploy.local_cluster import local_cluster
 from tests.models import error_against, perceptron, samples
 from tests.plan.plans import stage_of
 

@@ -50,6 +50,7 @@ def test_a_stored_plan_runs():
         ("surprise", 1, "unknown field `surprise`"),
         ("variants", [], "length >= 1"),
         ("files", {}, "listed files"),
+        ("inputs.0.dtype", "int63", "dtype"),
         ("budget.mask", "nope", "'nope'"),
         ("variants.1.routes.0.guard.surprise", 1, "unknown field"),
         ("variants.1.routes.0.guard.int32", ["nope"], "'nope'"),

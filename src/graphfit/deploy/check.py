@@ -171,7 +171,8 @@ class _Checker:
 
     def check(self, variant: Variant, min_speedup: float | None, accept: bool) -> Check:
         bench, place = self._bench, self._manifest.variants.index(variant)
-        result = Check(self._manifest.budget, bench.reference, place, variant.machines, difference(variant))
+        unlike = None if variant is verified_variant(self._manifest.variants) else difference(variant)
+        result = Check(self._manifest.budget, bench.reference, place, variant.machines, unlike)
         if missing := lack(variant):
             return replace(result, faults=[missing])
         bench.fetch(variant.routes)

@@ -101,7 +101,10 @@ def tuned_variants(variants: Sequence[Variant]) -> list[Variant]:
 
 
 def verified_variant(variants: Sequence[Variant]) -> Variant | None:
-    return next((each for each in tuned_variants(variants) if not (difference(each) or lack(each))), None)
+    """The one that may run here without a warning. An exact plan needs no verifying."""
+    tuned = tuned_variants(variants)
+    is_exact = all(each.exact for each in tuned)
+    return next((each for each in tuned if (is_exact or not difference(each)) and not lack(each)), None)
 
 
 def choose_variant(variants: Sequence[Variant], cpu_fallback: bool = False, strict: bool = False) -> Variant:
@@ -109,14 +112,10 @@ def choose_variant(variants: Sequence[Variant], cpu_fallback: bool = False, stri
 
     A missing accelerator is an error unless `cpu_fallback`, since the CPU may be a hundred times slower.
     """
-    tuned = tuned_variants(variants)
-    if len(tuned) == 1 and tuned[0].exact and not lack(tuned[0]):
-        return tuned[0]
     if verified := verified_variant(variants):
         return verified
+    tuned = tuned_variants(variants)
     exact = next((each for each in (*tuned, *variants) if each.exact and not lack(each)), None)
-    if exact and exact.machines and all(each.exact for each in tuned):
-        return exact
     nearest = next((each for each in tuned if not _missing_device(each)), tuned[0])
     cause = lack(nearest) or difference(nearest)
     if _missing_device(nearest) and not (cpu_fallback and exact):

@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 
 Dim = int | str | None  # A fixed size, a named one, or an unknown one.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*\Z")]  # No path can lead out of the folder.
+_DTYPES = r"^(bool|object|u?int(2|4|8|16|32|64)|b?float16|float(32|64|[468]_e\dm\d\w*)|complex(64|128))\Z"
+DataType = Annotated[str, msgspec.Meta(pattern=_DTYPES)]
 
 
 def _require_among(names: Iterable[str | None], known: Container[str], what: str) -> None:
@@ -30,7 +32,7 @@ class Port(Record, frozen=True):
     name: str
     type: str  # As ONNX spells it: "tensor(float)".
     shape: list[Dim] | None = None
-    dtype: str | None = None  # As numpy spells it; absent for sequences, maps and optionals.
+    dtype: DataType | None = None  # As numpy spells it; absent for sequences, maps and optionals.
     optional: bool = False  # The model holds a default for it.
     quantization: tuple[float, int] | None = None  # Scale and zero point, where the integers stand for reals.
 

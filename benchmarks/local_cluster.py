@@ -16,17 +16,17 @@ def local_cluster():
         settings = {
             "HOME": home,
             "RAY_TMPDIR": home,
+            "RAY_AUTH_MODE": "token",
             "RAY_USAGE_STATS_ENABLED": "0",
             # Or it finds its own address by the route to a public host.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_health_check_initial_delay_ms": "0",
-            "RAY_health_check_period_ms": "300",
+            "RAY_health_check_period_ms": "1000",
             "RAY_enable_worker_prestart": "0",
         }
         with patch.dict(os.environ, settings):
             from ray.cluster_utils import Cluster
 
-            cluster = Cluster(enable_token_auth=False, shutdown_at_exit=True)
+            cluster = Cluster()
 
             def add_node(cap="ALL", cpus=1):
                 with patch.dict(os.environ, ONEDNN_MAX_CPU_ISA=cap):
