@@ -117,6 +117,12 @@ def test_samples_hold_an_export_to_the_exact_model(tmp_path):
     assert (path / "model.onnx").read_bytes() == before and not (tmp_path / "out.onnx").exists()
 
 
+def test_random_results_are_not_taken_for_a_broken_budget(tmp_path):
+    model = model_of("g (float[N,2] x) => (float[N,2] y) { n = RandomNormalLike(x)  y = Add(x, n) }")
+    result = graphfit.export(one_stage_plan(tmp_path / "plan", model), tmp_path / "out", "onnx")
+    assert result.check is None and "random numbers" in result.notes[-1]
+
+
 def test_the_command_exits_with_1_beyond_the_budget(tmp_path):
     lossy_plan(tmp_path / "plan", 2.2)
     np.savez(tmp_path / "samples.npz", x=np.ones((1, 3, 2), np.float32))
@@ -159,24 +165,23 @@ def test_a_refusal_gives_the_cause_and_the_way_out(tmp_path, format, targets, fi
 
 
 def triton_config(plan):
-    result = graphfit.export(plan, plan.folder.with_name("served"), "triton")
+    graphfit.export(plan, plan.folder.with_name("served"), "triton")
     try:
         config = parse_config(plan.folder.with_name("served") / "config.pbtxt")
     except subprocess.CalledProcessError:
         pytest.skip("Triton's schema cannot be downloaded")
-    return result, config, {key: value.string_value for key, value in config.parameters.items()}
+    return config, {key: value.string_value for key, value in config.parameters.items()}
 
 
 def test_triton_gets_onnx_runtime_s_settings_in_its_own_words(tmp_path):
-    options = {"graph_optimization_level": "ORT_DISABLE_ALL", "session.dynamic_block_base": "4"}
+    options = {"graph_optimization_level": "ORT_DISABLE_ALL"}
     model = scaling(2)
     model.graph.input[0].name = model.graph.node[0].input[0] = name = 'é "x"\\'
     route = Route([stage_of(tmp_path / "plan", model, threads=2, options=options)], Guard({name: [4, None]}))
-    result, config, parameters = triton_config(exact_plan(tmp_path / "plan", model, route))
+    config, parameters = triton_config(exact_plan(tmp_path / "plan", model, route))
     assert (config.backend, config.max_batch_size, config.optimization.graph.level) == ("onnxruntime", 0, 2)
     assert [(p.name, p.dims) for p in (*config.input, *config.output)] == [(name, [4, 2]), ("y", [-1, 2])]
     assert parameters == {"intra_op_thread_count": "2"} and (tmp_path / "served/1/model.onnx").is_file()
-    assert "session.dynamic_block_base" in result.notes[-1]
 
 
 def test_what_triton_cannot_tell_openvino_is_in_the_file(tmp_path):
@@ -184,12 +189,18 @@ def test_what_triton_cannot_tell_openvino_is_in_the_file(tmp_path):
 
     fields = {"shapes": {"x": [4, 2]}, "options": {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "128"}}
     stage = stage_of(tmp_path / "plan", scaling(2), "openvino:cpu", precision="bfloat16", **fields)
-    _, config, parameters = triton_config(
+    config, parameters = triton_config(
         exact_plan(tmp_path / "plan", scaling(2), Route([stage], Guard(fields["shapes"])))
     )
     assert (config.backend, config.output[0].dims, parameters["HINT_BF16"]) == ("openvino", [4, 2], "YES")
     compiled = openvino.Core().compile_model(tmp_path / "served/1/model.xml", "CPU")
     assert compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") == 128
+
+
+def test_triton_refuses_a_plan_whose_speed_needs_a_setting_that_it_lacks(tmp_path):
+    stage = stage_of(tmp_path / "plan", scaling(2), options={"session.dynamic_block_base": "4"})
+    with pytest.raises(InputError, match="dynamic_block_base, which Triton lacks"):
+        graphfit.export(exact_plan(tmp_path / "plan", scaling(2), Route([stage])), tmp_path / "out", "triton")
 
 
 def test_triton_takes_no_scalar(tmp_path):

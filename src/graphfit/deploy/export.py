@@ -137,12 +137,12 @@ class _Exporter:
     def _check(self, result: Export, routes: Sequence[Route], folder: Path, code: str) -> None:
         (folder / SCRIPT).write_text(code, encoding="utf-8")
         result.code = code
-        result.check = check_export(self._plan, self._variant, routes, folder / SCRIPT, self._samples)
-        if result.check is None:
-            result.notes.append(
-                "The export was not run, since the model rejects made-up inputs. Give --samples."
-            )
-        elif not result.check.within_budget:
+        outcome = check_export(self._plan, self._variant, routes, folder / SCRIPT, self._samples)
+        if isinstance(outcome, str):
+            result.notes.append(f"The export was not checked, since {outcome}.")
+            return
+        result.check = outcome
+        if not outcome.within_budget:
             raise BeyondBudget(result)
 
     def one_file(self, wanted: Format | None) -> Export:
@@ -159,7 +159,7 @@ class _Exporter:
                 code = script([route], self._outputs, {stage.file: self._path.name}, _settings)
                 self._check(result, [route], folder, code)
         else:
-            result.notes.append("The export was not run: graphfit checks only those for the CPU.")
+            result.notes.append("The export was not checked, since it is not for the CPU.")
         write_model(model, self._path)
         return result
 

@@ -13,6 +13,7 @@ from graphfit.engines.contract import Call, Feed
 from graphfit.errors import EngineError, InputError, first_line
 from graphfit.formats.samples import SampleSource
 from graphfit.measure.budget import CUSTOM_METRIC, Verdict
+from graphfit.measure.error import DEFAULT_METRIC, ROUNDING
 from graphfit.plan.folder import Plan
 from graphfit.plan.machine import lack, needs_accelerator
 from graphfit.plan.schema import Budget, Route, Variant
@@ -66,8 +67,8 @@ def _made_up(runner: side_by_side.Runner, routes: Sequence[Route]) -> list[Feed]
 
 def check_export(
     plan: Plan, variant: Variant, routes: Sequence[Route], script: Path, samples: SampleSource | None
-) -> Check | None:
-    """`routes` are those of `variant` that `script` runs. None if there is no feed to run it on."""
+) -> Check | str:
+    """`routes` are those of `variant` that `script` runs. A text says why it could not be checked."""
     call, exact = _load(script), None
     if samples is not None and plan.manifest.budget.metric != CUSTOM_METRIC:
         usable = (v for v in reversed(plan.manifest.variants) if not (needs_accelerator(v.routes) or lack(v)))
@@ -79,7 +80,11 @@ def check_export(
         _made_up(reference, routes) if samples is None else side_by_side.samples_for(reference, samples, {})
     )
     if not feeds:
-        return None
+        return "the model rejects made-up inputs. Give --samples"
+    rounding, _ = side_by_side.budget_for(reference, ROUNDING["float32"], DEFAULT_METRIC, "rms")
+    if side_by_side.judged(reference, reference, rounding, feeds[:1])[0].load > 1:
+        call(feeds[0])
+        return "its results depend on random numbers. It does run"
     budget, _ = side_by_side.budget_for(exported, None, None, None)
     verdict, budget = side_by_side.judged(reference, exported, budget, feeds)
     times: list[Any] = [None, None]

@@ -35,19 +35,19 @@ def _obstacle(routes: Sequence[Route], wanted: Format) -> str | None:
     return next(filter(None, (wanted.obstacle(_on_one_engine(route)) for route in needed)), None)
 
 
-def _other_formats(routes: Sequence[Route]) -> list[str]:
-    return [
-        f"export it with --format {name}" for name, each in FORMATS.items() if not _obstacle(routes, each)
-    ]
+def _other_formats(routes: Sequence[Route]) -> str:
+    """As the end of a sentence that names a first way out."""
+    names = [name for name, each in FORMATS.items() if not _obstacle(routes, each)]
+    return f", or export it with --format {' or '.join(names)}" if names else ""
 
 
 def for_folder(routes: Sequence[Route], wanted: Format) -> list[Route]:
     if reason := _obstacle(routes, wanted):
-        ways = _other_formats(routes)
-        if not ways and len(_main(routes).all_stages) == 1:
-            ways = ["export its model as one file, without --format"]
-        way_out = ", or ".join([f"Tune again with --exportable-to {wanted.name}", *ways])
-        raise InputError(f"This plan cannot be exported to {wanted.name}: {reason}. {way_out}.")
+        as_one_file = ", or export one file, without --format" * (len(_main(routes).all_stages) == 1)
+        raise InputError(
+            f"This plan cannot be exported to {wanted.name}: {reason}. "
+            f"Tune again with --exportable-to {wanted.name}{_other_formats(routes) or as_one_file}."
+        )
     if wanted.is_server:
         return [_main(routes)]
     kept: list[Route] = []
@@ -65,7 +65,7 @@ def for_one_file(routes: Sequence[Route]) -> Route:
         again = "Place again with --model-out" if stage.simulated_on else "Tune again with --single-stage"
         raise InputError(
             f"This plan has {len(route.all_stages)} stages ({parts}), and one file runs on one engine at one "
-            f"precision. {', or '.join([again, *_other_formats(routes)])}."
+            f"precision. {again}{_other_formats(routes)}."
         )
     return Route([replace(stage, lengths=None)], route.guard)
 
@@ -85,6 +85,4 @@ def limits(routes: Sequence[Route], kept: Sequence[Route], wanted: Format | None
         notes.append(f"These inputs are fixed to their defaults: {', '.join(guard.unfed)}.")
     if not wanted and (main.rows or main.stages[0].lengths):
         notes.append("The plan also pads or regroups rows, which a file cannot: its time may be longer.")
-    if wanted and (lost := wanted.lost_settings(main.stages[0])):
-        notes.append(f"{wanted.runtime} has no setting {' or '.join(lost)}, so its time may be longer.")
     return notes

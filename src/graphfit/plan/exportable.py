@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphfit.errors import InputError
-from graphfit.plan.schema import Route, Stage
+from graphfit.plan.schema import Route
 
 # Engine settings that Triton can be given. Its OpenVINO reads the group size from the model file.
 _TRITON_SETTINGS = {"graph_optimization_level", "NUM_STREAMS", "DYNAMIC_QUANTIZATION_GROUP_SIZE"}
@@ -23,7 +23,7 @@ class Format(NamedTuple):
         return None
 
     def obstacle(self, route: Route) -> str | None:
-        """Why an export could not compute what `route` does, in the way that it does."""
+        """Why the time or the error measured for `route` would not hold for its export."""
         refusals = (self.refusal(stage.target, stage.precision) for stage in route.all_stages)
         if reason := next(filter(None, refusals), None):
             return reason
@@ -39,17 +39,12 @@ class Format(NamedTuple):
             return f"it has {len(route.stages)} stages, and a model in {self.runtime} is one"
         if route.stages[0].lengths:
             return f"it pads queries to a few lengths, which {self.runtime} does not do"
-        return None
-
-    def lost_settings(self, stage: Stage) -> list[str]:
-        """The engine settings that an export has to leave out. They were chosen for their speed."""
-        return sorted(stage.options.keys() - _TRITON_SETTINGS) if self.is_server else []
+        lost = sorted(route.stages[0].options.keys() - _TRITON_SETTINGS)
+        return f"it needs the setting {lost[0]}, which {self.runtime} lacks" if lost else None
 
     def objection(self, route: Route) -> str | None:
-        """Why the time or the error measured for `route` would not hold for its export."""
-        lost = [key for stage in route.all_stages for key in self.lost_settings(stage)]
-        reason = self.obstacle(route) or (lost and f"{self.runtime} has no setting {lost[0]}")
-        return f"not exportable, since {reason}" if reason else None
+        """The obstacle, as the outcome of a candidate in a search."""
+        return (reason := self.obstacle(route)) and f"not exportable, since {reason}"
 
 
 FORMATS = {
