@@ -52,7 +52,7 @@ class Mixer:
     def __init__(self, referee: Referee, base: Candidate, costs: Costs, slowdown: float = 1) -> None:
         self._referee, self._base, self._slowdown = referee, base, slowdown
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
-        self._tried: set[Placement] = set()
+        self._tried: list[Placement] = []
         # This allowance serves the families that have had no trial, and follows the latest of any.
         distance, limit = referee.judge.distance, min(referee.judge.limits)
         self._allowance = 0.8 * (2 * limit if distance is error.cosine else limit**2)
@@ -128,12 +128,12 @@ class Mixer:
             if proposal is None or proposal[0] > _WORTH_TRYING * to_beat or clock.left < 0:
                 return
             _, family, solution = proposal
-            self._tried.add(solution.placement)
+            self._tried.append(solution.placement)
             trial = referee.attempt(dataclasses.replace(self._base, placement=solution.placement))
             self._learn(family, solution, trial)
 
     def ladder(self) -> list[Candidate]:
-        """One-stage candidates from the fastest on, each clearly more accurate, whatever the budget."""
+        """What was tried, then one-stage candidates from the fastest on, each clearly more accurate."""
         rungs: list[Solution] = []
         allowance = math.inf
         for _ in range(_RUNGS):
@@ -143,7 +143,8 @@ class Mixer:
                 break
             rungs.append(rung)
             allowance = rung.cost.squared_error / _RUNG_STEP**2
-        return [dataclasses.replace(self._base, placement=rung.placement) for rung in rungs]
+        placements = [*self._tried, self._base.placement, *(rung.placement for rung in rungs)]
+        return [dataclasses.replace(self._base, placement=each) for each in placements if not each.is_exact]
 
     def estimated_curve(self) -> list[tuple[float, float]]:
         """(error, seconds) of the best placement at other budgets, on the default metric."""

@@ -7,7 +7,7 @@ logits or probabilities is then short. Running only them again exactly lets all 
 import dataclasses
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,14 +26,18 @@ _SHARES = np.array([1, 2, 3, 4, 6, 8]) / _TIMED_FEEDS  # Of the calls.
 _HEAVY_TAIL = 1.5
 _WORTH_IT = 0.5  # What must be left of the error, at most.
 _CAUTION = 0.8  # After a miss, a hope that refers no more calls must use this much less of the budget.
-_MAX_MISSES = 6
+_MAX_ATTEMPTS = 6
+_WORTH_TRYING = 0.97  # The estimated share of the incumbent's time.
+_TELLING_SHARE = 0.09  # Below it, noise hides what a referral costs.
 
 
 class _Hope(NamedTuple):
-    seconds: float  # Estimated, as is the load.
-    load: float
+    trial: Trial  # Without the rule.
     rule: Referring
-    candidate: Candidate
+    load: float  # Estimated.
+
+    def seconds(self, each_referral: float) -> float:
+        return self.trial.rank() + self.rule.share * each_referral
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,31 +81,34 @@ class CloseCalls:
         loads = {rule: max(load(rule, part) for part in parts) for rule in self.rules() if known}
         return {rule: each for rule, each in loads.items() if each <= 1}
 
-    def try_on(self, ladder: Iterable[Candidate], clock: Clock) -> None:
-        """`ladder` holds ever slower and more accurate candidates."""
-        _log.info("The error sits in a few close calls: trying plans that run those again exactly")
-        referee, exact_seconds = self.referee, self.authority.rank()
-        hopes: list[_Hope] = []
-        for candidate in ladder:
+    def _hopes(self, candidates: Iterable[Candidate], clock: Clock) -> Iterator[_Hope]:
+        referee = self.referee
+        for candidate in dict.fromkeys(candidates):
+            if clock.left < 0:
+                return
             [trial] = referee.race([candidate])
-            if trial.failure:
-                continue
-            if clock.left < 0 or trial.rank() + _SHARES[0] * exact_seconds > referee.best.rank():
-                break
-            hopes += [
-                _Hope(trial.rank() + rule.share * exact_seconds, load, rule, candidate)
-                for rule, load in self._promising(trial).items()
-            ]
+            if trial.rank() + _SHARES[0] * self.authority.rank() < referee.best.rank():
+                yield from (_Hope(trial, rule, load) for rule, load in self._promising(trial).items())
+
+    def try_on(self, candidates: Iterable[Candidate], clock: Clock) -> None:
+        """`candidates` are faster than the budget allows. The most promising come first."""
+        _log.info("The error sits in a few close calls: trying plans that run those again exactly")
+        referee, hopes = self.referee, list(self._hopes(candidates, clock))
         referee.feeds = self._timing_feeds()
-        missed: list[_Hope] = []
-        for hope in sorted(hopes, key=lambda each: each.seconds):
-            if hope.seconds > referee.best.rank() or len(missed) == _MAX_MISSES:
-                break
-            if any(hope.rule.share <= m.rule.share and hope.load > _CAUTION * m.load for m in missed):
-                continue
-            if referee.attempt(dataclasses.replace(hope.candidate, referring=hope.rule)).load <= 1:
-                break
-            missed.append(hope)
+        # Trials show what a referral really costs: close calls may be large, and they evict cached weights.
+        each_referral = self.authority.rank()
+        for _ in range(_MAX_ATTEMPTS):
+            hope = min(hopes, key=lambda each: each.seconds(each_referral), default=None)
+            if hope is None or hope.seconds(each_referral) > _WORTH_TRYING * referee.best.rank():
+                return
+            trial = referee.attempt(dataclasses.replace(hope.trial.candidate, referring=hope.rule))
+            hopes.remove(hope)
+            if trial.failure is None and hope.rule.share >= _TELLING_SHARE:
+                each_referral = max(
+                    self.authority.rank(), (trial.rank() - hope.trial.rank()) / hope.rule.share
+                )
+            if trial.load > 1:
+                hopes = [h for h in hopes if h.rule.share > hope.rule.share or h.load < _CAUTION * hope.load]
 
 
 def close_calls(referee: Referee, ground: Candidate) -> CloseCalls | None:
