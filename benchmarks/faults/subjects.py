@@ -35,6 +35,14 @@ _WINDOWS = """g (float[1,2,6,6] x) => (float[1,2,H,W] y)
     c = BatchNormalization(b, s, s, s, s)  d = Resize<mode = "nearest">(c, "", scales)
     e = QuantizeLinear(d, step)  f = DequantizeLinear(e, step)  y = Slice(f, start, stop, axis)
 }"""
+# Folding runs the engines' kernels on these.
+_CONSTANTS = """g (float[1,1,2,2] x) => (float[1,1,2,2] y)
+    <int32[2] n = {7,9}, int32[2] d = {2,3}, float[1,1,3,3] image = {1,2,3,4,5,6,7,8,9},
+     float[1,1,2,2] w = {1,2,3,4}, int64[1] k = {1}> {
+    q = Div(n, d)  r = Mod(q, d)  a = Conv<strides = [1,1], dilations = [1,1], group = 1>(image, w)
+    b = Gather<axis = 3>(a, r)  c = AveragePool<kernel_shape = [1,1], strides = [1,1]>(b)
+    top, at = TopK<axis = 2>(c, k)  y = Add(x, top)
+}"""
 _FILTERS = b"""[[filter]]
 op = "Relu"
 pin = "CPU"
@@ -79,6 +87,15 @@ def _on_model(file: str) -> list[str]:
     ]
 
 
+def _tflite_constants() -> bytes:
+    net, ints = tflite_models.Net(), tflite_models.ints
+    places = net.op("FLOOR_MOD", [ints(7, 9), ints(2, 3)], (2,), dtype="int32")
+    image = net.conv(net.constant(tflite_models.weights(1, 2, 2, 2)), 2)
+    image = net.op("RESIZE_BILINEAR", [image, ints(2, 2)], (1, 2, 2, 2), tfl.ResizeBilinearOptionsT())
+    image = net.same("GATHER", image, places, options=tfl.GatherOptionsT(3))
+    return net.file(net.same("ADD", net.input(1, 2, 2, 2), image, options=tfl.AddOptionsT()))
+
+
 def _models(folder: Path) -> list[Subject]:
     onnx_models = {
         "perceptron": perceptron(4),
@@ -86,11 +103,13 @@ def _models(folder: Path) -> list[Subject]:
         "encoder": ir.to_proto(encoder(MEAN, "float[B,4] y")),
         "branches": model_of(_BRANCHES),
         "windows": model_of(_WINDOWS),
+        "constants": model_of(_CONSTANTS),
     }
     net = tflite_models.Net()
     image = net.conv(net.conv(net.input(-1, 4, 4, 2), 2, 3, activation=tflite_models.RELU), None, 3, 2)
     tflite_files = {
         "convnet": net.file(net.reshape(net.same("ADD", image, image, options=tfl.AddOptionsT()), -1, 8)),
+        "constants": _tflite_constants(),
         "quantized": tflite_models.quantized_net(),
         "sparse": (sparse := odd_tflite.sparse_and_float16())[0].file(sparse[1]),
         **{name: getattr(odd_tflite, name)() for name in ("counter", "described", "loop", "recurrent")},
