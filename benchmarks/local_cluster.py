@@ -18,6 +18,7 @@ def local_cluster():
             "RAY_TMPDIR": home,
             "RAY_AUTH_MODE": "token",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "off",  # Or the head reports that reporting is off.
             # Or it finds its own address by the route to a public host.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_health_check_period_ms": "1000",

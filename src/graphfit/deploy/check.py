@@ -26,7 +26,7 @@ from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
 from graphfit.pipeline.checkable import require_telling
 from graphfit.plan.folder import Plan, PlanSource, require_plan_destination
-from graphfit.plan.machine import difference, engines_of, lack, this_machine, tuned_variants, verified_variant
+from graphfit.plan.machine import difference, lack, machine_for, tuned_variants, verified_variant
 from graphfit.plan.schema import Budget, Guard, Machine, Manifest, Route, Stage, Variant
 from graphfit.plan.session import route_for
 from graphfit.report.page import write_page
@@ -198,7 +198,7 @@ class _Checker:
 def _accept(plan: Plan, result: Check, bench: _Bench) -> Check:
     variants, folder = list(plan.manifest.variants), bench.lab.place.folder
     variant = variants[result.variant]
-    machines = [*variant.machines, this_machine(engines_of(variant.routes))]
+    machines = [*variant.machines, machine_for(variant.routes, variants)]
     variants[result.variant] = replace(variant, machines=machines)
     manifest = replace(plan.manifest, variants=variants)
     bench.copy(list(manifest.files))

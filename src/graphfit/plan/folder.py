@@ -1,5 +1,6 @@
 """A plan on disk: `plan.json`, model files and `report.html`."""
 
+import mmap
 import os
 import shutil
 import zlib
@@ -22,11 +23,11 @@ class _Header(msgspec.Struct):
 
 
 def describe_file(path: Path) -> File:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 18):  # Small enough to stay in the CPU's cache.
-            checksum = zlib.crc32(block, checksum)
-    return File(path.stat().st_size, checksum)
+    if not path.stat().st_size:
+        return File(0, 0)
+    # Reading would take longer than the checksum does.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return File(len(content), zlib.crc32(content))
 
 
 def _require_inside(folder: Path, names: Iterable[str]) -> None:

@@ -32,6 +32,12 @@ def this_machine(engines: Collection[str]) -> Machine:
     )
 
 
+def machine_for(routes: Sequence[Route], variants: Iterable[Variant]) -> Machine:
+    """This one, as it matters to `routes`. Those that the fall-back has too are right anywhere."""
+    anywhere = [route for each in variants if each.exact and not each.machines for route in each.routes]
+    return this_machine(engines_of([route for route in routes if route not in anywhere] or routes))
+
+
 def spell_machine(machine: Machine) -> str:
     cap = f" capped at {machine.instruction_cap}" if machine.instruction_cap else ""
     engines = (f"{name} {version}" for name, version in machine.engines.items())

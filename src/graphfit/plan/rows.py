@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from graphfit.engines.contract import Call, Feed
+from graphfit.errors import EngineError
 from graphfit.plan.records import Positive, Record
 
 
@@ -119,6 +120,16 @@ class _Regrouped:
         if len(groups) == 1 and (mask is None or groups[0].length == mask.shape[1]):
             return self._call(feed)
         results = self._run_all([self._part(feed, group) for group in groups])
+        try:
+            return self._joined(results, groups, count, mask)
+        except (ValueError, IndexError, AttributeError) as error:
+            raise EngineError(
+                "The model's results are not the rows that plan.json describes. Copy or tune the plan again."
+            ) from error
+
+    def _joined(
+        self, results: list[list[Any]], groups: list[_Group], count: int, mask: np.ndarray | None
+    ) -> list[Any]:
         outputs = []
         for has_length, parts in zip(self._has_length, zip(*results, strict=True), strict=True):
             shape = [count, *parts[0].shape[1:]]

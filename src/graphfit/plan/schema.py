@@ -151,7 +151,7 @@ class Manifest(Record, frozen=True):
     model_name: str
     model_sha256: str
     inputs: list[Port]
-    outputs: list[Port]
+    outputs: Annotated[list[Port], msgspec.Meta(min_length=1)]
     budget: Budget
     variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # The tuned ones first.
     files: dict[FileName, File]  # Those named `<a stage's file>.*` belong to that stage.

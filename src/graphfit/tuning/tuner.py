@@ -19,7 +19,7 @@ from graphfit.measure.timing import Timing
 from graphfit.measure.worker import Worker
 from graphfit.placement.merge import size_of
 from graphfit.plan.folder import Plan
-from graphfit.plan.machine import engines_of, needs_accelerator, this_machine
+from graphfit.plan.machine import machine_for, needs_accelerator
 from graphfit.plan.schema import About, Pooling, Route, Variant
 from graphfit.report.page import write_page
 from graphfit.report.summary import Summary, headline
@@ -148,8 +148,8 @@ def _pack(
 ) -> TunedPlan:
     request, options, work = search.request, search.request.options, search.lab.place.folder
     routes, fallback = _within_size(search, router, work)
-    variants = [Variant(routes, [this_machine(engines_of(routes))], router.is_exact)]
-    variants += [Variant([route], exact=True) for route in fallback]
+    variants = [Variant([route], exact=True) for route in fallback]
+    variants.insert(0, Variant(routes, [machine_for(routes, variants)], router.is_exact))
     variants, files = store([(each, lambda file: sorted(work.glob(f"{file}*"))) for each in variants], folder)
     summary = summarize(search, timings, sum(file.size for file in files.values()), watch.elapsed)
     summary.todays = todays.outcome(summary.seconds) if todays else None

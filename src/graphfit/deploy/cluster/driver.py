@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError, TaskUnschedulableError
 
 from graphfit.deploy.cluster.crew import RayCrew
 from graphfit.deploy.cluster.job import Job, Node
@@ -130,6 +130,8 @@ class _Fleet:
             cause = error.cause if isinstance(error, RayTaskError) else error
             if isinstance(cause, GraphfitError):
                 kind.outcome = cause
+            elif isinstance(cause, TaskUnschedulableError) and kind.wait.left > 0:
+                kind.tried.pop()  # The node was dead already, and is no longer listed.
             elif len(kind.tried) == _ATTEMPTS:
                 kind.outcome = EngineError(f"the search failed {_ATTEMPTS} times: {first_line(cause)}")
             else:
