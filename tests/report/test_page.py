@@ -200,11 +200,12 @@ def test_damaged_details_are_left_out(tuned, damage):
     assert stored_in(re.sub(r"H4sI[\w+/=]+", lambda found: damage(found[0]), page)) == {}
 
 
-@pytest.mark.parametrize("seconds", [0.0, 1e-7, 1e4])
-def test_odd_figures_give_a_page(tuned, tmp_path, seconds):
+@pytest.mark.parametrize("figure", [-1.0, 0.0, 1e-7, 1e300])
+@pytest.mark.parametrize("field", ["seconds", "limit"])
+def test_odd_figures_give_a_page(tuned, tmp_path, field, figure):
     manifest = graphfit.Plan.open(tuned).manifest
     measured = manifest.variants[0].measured
-    measured["seconds"] = seconds
-    measured["baselines"][0] |= {"seconds": seconds or None, "error": math.inf}
+    (measured if field in measured else measured["verdict"])[field] = figure
+    measured["baselines"][0]["error"] = math.inf
     write_page(tmp_path, manifest)
     assert not re.search(r'"(nan|inf)|\((nan|inf)', (tmp_path / "report.html").read_text("utf-8"))

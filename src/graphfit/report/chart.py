@@ -79,7 +79,7 @@ def _label(point: Point, text: str, taken: list[Label]) -> Label:
 
 
 def chart_of(summary: Summary) -> Chart | None:
-    """None if nothing was timed."""
+    """None if nothing was timed, or no axis could hold the figures."""
     others = [each for each in summary.attempts if each.outcome != "chosen"]
     baselines = {(each.seconds, each.error) for each in summary.baselines}
     runners = [
@@ -88,14 +88,16 @@ def chart_of(summary: Summary) -> Chart | None:
         ("plan", "This plan", summary.seconds, summary.verdict.error),
     ]
     runners = [each for each in runners if each[0] != "candidate" or each[2:] not in baselines]
-    known = [(role, name, t, e) for role, name, t, e in runners if t and e is not None]
-    if not known:
-        return None
+    known = [(role, name, t, e) for role, name, t, e in runners if t and 0 < t < 1e9 and e is not None]
     limit = summary.verdict.limit
+    if not known or not 1e-30 < limit < 1e30:
+        return None
     worst = min(max(error for *_, error in known), 100 * limit)
     x = _logarithmic(limit / (1e4 if summary.exact else 100), max(worst, 1.5 * limit), LEFT + 24, RIGHT)
     estimates = summary.estimated_curve if summary.budget.metric == DEFAULT_METRIC else []
-    y = _time_axis([seconds for _, _, seconds, _ in known] + [time for _, time in estimates if time > 0])
+    y = _time_axis(
+        [seconds for _, _, seconds, _ in known] + [time for _, time in estimates if 0 < time < 1e9]
+    )
     points = [
         Point(x(error), y(seconds), role, f"{spell_time(seconds)}, error {spell_error(error)}. {name}")
         for role, name, seconds, error in known

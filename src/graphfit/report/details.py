@@ -68,7 +68,7 @@ class Rival(msgspec.Struct):
     first_node: str
     last_node: str
     kind: str
-    seconds: float
+    time: float  # As a multiple of the chosen way's.
     error: float
     outcome: str
 

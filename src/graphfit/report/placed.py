@@ -5,7 +5,6 @@ import msgspec
 from graphfit.measure.budget import Verdict
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.report.text import Table
-from graphfit.targets.described.schema import MICROSECONDS
 
 
 class Part(msgspec.Struct):
@@ -64,14 +63,18 @@ class Summary(msgspec.Struct):
     notes: list[str]
 
 
+def _is_time(unit: str) -> bool:
+    from graphfit.targets.described.schema import MICROSECONDS  # Slow, and a tuned plan needs none of it.
+
+    return unit == MICROSECONDS
+
+
 def spell_cost(cost: float, unit: str) -> str:
-    return (
-        spell_time(cost / 1e6) if unit == MICROSECONDS else f"{cost:,.0f}" if cost >= 100 else f"{cost:.3g}"
-    )
+    return spell_time(cost / 1e6) if _is_time(unit) else f"{cost:,.0f}" if cost >= 100 else f"{cost:.3g}"
 
 
 def _with_unit(cost: float, unit: str) -> str:
-    return spell_cost(cost, unit) + f" {unit} units" * (unit != MICROSECONDS)
+    return spell_cost(cost, unit) + f" {unit} units" * (not _is_time(unit))
 
 
 def headline(summary: Summary) -> str:

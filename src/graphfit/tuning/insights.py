@@ -50,7 +50,8 @@ def _shares(layout: Layout, runs: Sequence[Run], kernels: Sequence[Kernel]) -> t
         if positions := layout.positions_in(kernel.label):
             seconds[max(positions, key=layout.multiply_adds.__getitem__)] += kernel.seconds
     if all(any(seconds[position] for position in run.positions) for run in runs):
-        return [each / total for each in seconds], "the time, measured by the engine's profiler"
+        basis = "the time, measured by the engine's profiler. Fused work counts for its heaviest node"
+        return [each / total for each in seconds], basis
     work = max(1, sum(layout.multiply_adds))
     return [
         each / work for each in layout.multiply_adds
@@ -124,10 +125,12 @@ def _rivals(layout: Layout, placement: Placement, costs: Costs) -> Iterator[Riva
             if option.alternative.dynamic_group == taken.dynamic_group and all(key in sites for key in keys):
                 parts = [option.cost, *map(sites.__getitem__, keys)]
                 seconds, squared = sum(p.seconds for p in parts), sum(p.squared_error for p in parts)
-                found[option.alternative] = max(seconds, 0), math.sqrt(squared)
+                found[option.alternative] = max(seconds, 1e-9), math.sqrt(squared)
         if taken not in found or len(found) == 1:
             continue
-        for alternative, (seconds, error) in sorted(found.items(), key=lambda item: item[1]):
+        for alternative, (seconds, error) in sorted(
+            found.items(), key=lambda item: (item[0] != taken, item[1])
+        ):
             if alternative == taken:
                 outcome = "chosen"
             elif seconds >= found[taken][0]:
@@ -137,7 +140,7 @@ def _rivals(layout: Layout, placement: Placement, costs: Costs) -> Iterator[Riva
             else:
                 outcome = "faster alone, but no whole plan with it won"
             ends = layout.users_name(positions[0]), layout.users_name(positions[-1])
-            yield Rival(*ends, str(alternative), seconds, error, outcome)
+            yield Rival(*ends, str(alternative), seconds / found[taken][0], error, outcome)
 
 
 def details_of(search: Search, kernels: Sequence[Kernel]) -> Details:

@@ -16,6 +16,7 @@ function shape(tag, attributes) {
   return made;
 }
 
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
 const percent = (share) => (share < 0.001 ? "< 0.1%" : `${(100 * share).toFixed(share < 0.0995 ? 1 : 0)}%`);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -85,7 +85,7 @@ class Explorer {
 
   links(nodes) {
     const links = nodes.slice(0, LISTED).map((node) => {
-      const link = element("a", "node", node.name.split(";")[0]);
+      const link = element("a", "node", ...breakable(node.name.split(";")[0]));
       this.lead(link, node);
       return link;
     });
@@ -126,7 +126,7 @@ class Explorer {
     for (let group = item.parent; group.parent; group = group.parent) path.unshift(group.name);
     const rows = Object.entries({ In: path.length ? [path.join(" › ")] : [], ...facts }).filter(([, values]) => values.length);
     const list = rows.flatMap(([term, values]) => [element("dt", "", term), element("dd", "", ...values)]);
-    this.find(".inspector").replaceChildren(element("h3", "", item.name), element("dl", "", ...list));
+    this.find(".inspector").replaceChildren(element("h3", "", ...breakable(item.name)), element("dl", "", ...list));
   }
 
   /** All nodes from left to right, each as high as its share. */

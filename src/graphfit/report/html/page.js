@@ -26,6 +26,7 @@ for (const table of document.querySelectorAll("[data-shown]")) {
 
 for (const figure of document.querySelectorAll("figure")) {
   const marks = [...figure.querySelectorAll(".mark")].sort((a, b) => a.dataset.x - b.dataset.x);
+  figure.firstElementChild.scrollLeft = figure.querySelector(".plan")?.dataset.x / 2; // On a narrow screen.
   marks.forEach((mark, index) => {
     mark.onpointerenter = mark.onfocus = () => (figure.querySelector("figcaption").textContent = mark.textContent);
     mark.onkeydown = ({ key }) => marks[index + { ArrowLeft: -1, ArrowRight: 1 }[key]]?.focus();
