@@ -74,6 +74,11 @@ def test_each_limit_gives_its_reason(tmp_path, entry, body, reason):
     assert target(tmp_path, f'name = "n"\n[cost]\nop = 1\n[ops]\n{entry}').op_refusal(op(body)) == reason
 
 
+def test_a_malformed_window_is_judged_by_what_it_has(tmp_path):
+    conv = op("Conv(x, w, b)")._replace(precision="int8", kernel=(9,), dilations=(1, 1))
+    assert "kernel 9 exceeds 7" in target(tmp_path, EXAMPLE).op_refusal(conv)
+
+
 def test_fixed_sizes_and_memory(tmp_path):
     npu = target(tmp_path, EXAMPLE)
     assert "not fixed" in npu.op_refusal(op("Add(x, x)", "[N,4]", "int8"))
@@ -105,6 +110,7 @@ def test_a_target_extends_a_file_or_a_shipped_one(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        pytest.param("= 8", "= " + "[" * 5000, "too deeply", id="brackets"),
         ("Add =", "Conv =", "`Conv = .* Give each key once"),
         ("max_rank", "max_rnak", "ops.Add: Unknown key `max_rnak`"),
         ("max_rank = 4", "max_rank = -1", "ops.Add.max_rank: Expected `int` >= 0"),

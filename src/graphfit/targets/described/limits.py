@@ -12,12 +12,17 @@ def _shapes(op: Op) -> list[tuple[int, ...]]:
 
 
 def _spans(op: Op) -> list[int]:
-    return [(size - 1) * step + 1 for size, step in zip(op.kernel, op.dilations, strict=True)]
+    # In a damaged model their counts may differ. Its engine is the one to say so.
+    return [(size - 1) * step + 1 for size, step in zip(op.kernel, op.dilations, strict=False)]
+
+
+def _channels(op: Op) -> list[int]:
+    return [shape[op.channel_axis] for shape in _shapes(op) if len(shape) > 1]
 
 
 def _depth_multiplier(op: Op) -> list[int]:
-    shapes = _shapes(op) if "DepthwiseConv" in op.names else []
-    return [shapes[-1][op.channel_axis] // shapes[0][op.channel_axis]] if shapes else []
+    channels = _channels(op) if "DepthwiseConv" in op.names else []
+    return [channels[-1] // max(channels[0], 1)] if channels else []
 
 
 # Each limit's key -> what it is called, and the numbers that it bounds.
@@ -25,7 +30,7 @@ _MAXIMA: dict[str, tuple[str, Callable[[Op], Iterable[int]]]] = {
     "max_rank": ("rank", lambda op: map(len, _shapes(op))),
     "max_dim": ("size", lambda op: (size for shape in _shapes(op) for size in shape)),
     "max_batch": ("batch", lambda op: (shape[0] for shape in _shapes(op) if len(shape) >= 4)),
-    "max_channels": ("channels", lambda op: (s[op.channel_axis] for s in _shapes(op) if len(s) > 1)),
+    "max_channels": ("channels", _channels),
     "max_kernel": ("kernel", _spans),
     "max_kernel_area": ("kernel area", lambda op: [math.prod(_spans(op))]),
     "max_stride": ("stride", lambda op: op.strides),
