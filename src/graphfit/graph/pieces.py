@@ -19,6 +19,7 @@ def spans(graph: ir.Graph) -> dict[ir.Value, tuple[int, int]]:
     return found
 
 
+@walk.collector_paused()
 def extract(model: ir.Model, nodes: Sequence[ir.Node]) -> ir.Model:
     """A model that computes `nodes`, with its own copies of the constants that they read."""
     if len(nodes) == len(model.graph):
@@ -43,6 +44,7 @@ def extract(model: ir.Model, nodes: Sequence[ir.Node]) -> ir.Model:
     return piece
 
 
+@walk.collector_paused()
 def exposing(model: ir.Model, names: Iterable[str]) -> ir.Model:
     """A copy whose outputs are the named values."""
     exposed = model.clone()
@@ -51,6 +53,7 @@ def exposing(model: ir.Model, names: Iterable[str]) -> ir.Model:
     return exposed
 
 
+@walk.collector_paused()
 def with_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int | None]]) -> ir.Model:
     """A copy whose inputs have these sizes. None leaves a size as it is."""
     fixed = model.clone()

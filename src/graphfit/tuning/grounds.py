@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from graphfit.errors import EngineError
+from graphfit.graph import walk
 from graphfit.measure.clock import Clock
 from graphfit.passes.forms import FORMS, Form
 from graphfit.placement.alternatives import Alternative
@@ -67,6 +68,7 @@ class Grounds:
             if is_on and form.after_int8 == after_int8 and (self._request.is_lossy or not form.lossy)
         ]
 
+    @walk.collector_paused()
     def wholes(self, name: str, model: ir.Model) -> list[Candidate]:
         """`model` on each alternative."""
         pin_to_host = self._toggles.is_on("pin_to_host_optimization")

@@ -84,7 +84,7 @@ class Inference:
         untyped = any(fact and fact.dtype is None and fact.container is None for fact in call.inputs)
         if schema is None or untyped or any(a.is_ref() for a in node.attributes.data.values()):
             return []
-        inputs = [fact and _with_telling_data(kind, fact) for fact in call.inputs]
+        inputs = [fact and _with_telling_data(kind, index, fact) for index, fact in enumerate(call.inputs)]
         key = (
             schema,
             attributes_key(node),
@@ -109,10 +109,12 @@ def _is_small(shape: dims.Shape | None) -> bool:
     )
 
 
-def _with_telling_data(kind: str, fact: Fact) -> Fact:
+def _with_telling_data(kind: str, index: int, fact: Fact) -> Fact:
     """Drops elements that cannot bear on a shape, so that layers with different weights share one answer."""
     if fact.data is None:
         return fact
+    if (kind, index) == ("Pad", 3) and fact.data.dtype == np.int32:  # `onnx` reads only int64 axes.
+        return Fact(ir.DataType.INT64, fact.shape, fact.data.astype(np.int64))
     telling = fact.data.dtype.kind in "iub" or (kind in _SIZED_BY_FLOATS and fact.data.dtype != object)
     return fact if telling else Fact(fact.dtype, fact.shape)
 

@@ -1,8 +1,10 @@
 """Map types, which `onnx_ir` lacks. In a model, each is an opaque type that holds the real one as a note."""
 
+import contextlib
 from collections.abc import Iterator
 
 import onnx
+from google.protobuf.message import DecodeError
 
 _DOMAIN = "graphfit.map"
 
@@ -21,7 +23,8 @@ def hide_maps(graph: onnx.GraphProto) -> None:
 def restore_maps(graph: onnx.GraphProto) -> None:
     for each in _element_types(graph):
         if each.opaque_type.domain == _DOMAIN:
-            each.ParseFromString(bytes.fromhex(each.denotation))
+            with contextlib.suppress(ValueError, DecodeError):  # A file may itself have such a type.
+                each.CopyFrom(onnx.TypeProto.FromString(bytes.fromhex(each.denotation)))
 
 
 def _element_types(graph: onnx.GraphProto) -> Iterator[onnx.TypeProto]:

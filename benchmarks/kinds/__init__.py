@@ -1,0 +1,1 @@
+"""Real models that are more than a feed-forward network: `python -m benchmarks.kinds`."""
