@@ -37,7 +37,7 @@ class _Step(NamedTuple):
 
 def _changes(steps: Sequence[_Step], in_float: np.ndarray, in_int8: np.ndarray) -> dict[int, float]:
     """What int8 does to each site's time. The sites of a step share what it does to all other kernels."""
-    changes = {}
+    changes: dict[int, float] = {}
     for before, after in itertools.pairwise(steps):
         sites = sorted({*after.in_int8} - {*before.in_int8})
         own, weights = (in_int8 - in_float)[sites], in_float[sites] + 1e-3 * after.seconds / len(sites)

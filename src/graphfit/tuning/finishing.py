@@ -48,6 +48,18 @@ def _in_its_best_forms(referee: Referee, trial: Trial, forms: Sequence[Form]) ->
     return trial
 
 
+def finished_exact(referee: Referee, trials: Sequence[Trial], forms: Sequence[Form]) -> Trial | None:
+    """The fastest of these that proves exact, after each target's best has tried the forms."""
+    ranked = sorted(trials, key=Trial.rank)
+    leads = {tuple(trial.candidate.targets): trial for trial in reversed(ranked)}.values()
+    ranked += [
+        _in_its_best_forms(referee, lead, forms)
+        for lead in leads
+        if lead.rank() < _CONTENDER * ranked[0].rank()
+    ]
+    return next(filter(referee.verify_exact, sorted(ranked, key=Trial.rank)), None)
+
+
 def finish(referee: Referee, forms: Sequence[Form], ground: Candidate, costs: Costs, clock: Clock) -> None:
     """Try each form on the incumbent. One that is much faster but too lossy gets a mix of its own."""
     plain = referee.best

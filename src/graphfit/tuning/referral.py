@@ -15,8 +15,10 @@ import numpy as np
 from graphfit.engines.contract import Feed
 from graphfit.measure.clock import Clock
 from graphfit.measure.error import typical
+from graphfit.passes.forms import Form
 from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate, Referring, Trial
+from graphfit.tuning.finishing import finished_exact
 from graphfit.tuning.referee import Referee
 from graphfit.tuning.traffic import evenly_spaced
 
@@ -53,14 +55,6 @@ class CloseCalls:
             Referring(self.output, float(threshold), float(share), self.authority.candidate)
             for share, threshold in zip(_SHARES, thresholds, strict=True)
         ]
-
-    def share_left(self, trial: Trial) -> float:
-        """Of its error, under the widest rule."""
-        referee, threshold = self.referee, self.rules()[-1].min_norm
-        known, output = referee.entry(trial.candidate).errors, referee.judge.outputs.index(self.output)
-        errors = {s: typical(known[s][output], referee.judge.distance) for s in self.norms if s in known}
-        kept = [error * (self.norms[sample] >= threshold) for sample, error in errors.items()]
-        return float(typical(kept) / max(typical([*errors.values()]), 1e-30))
 
     def _timing_feeds(self) -> Sequence[Feed]:
         """Close calls have their true share among these."""
@@ -111,29 +105,37 @@ class CloseCalls:
                 hopes = [h for h in hopes if h.rule.share > hope.rule.share or h.load < _CAUTION * hope.load]
 
 
-def close_calls(referee: Referee, ground: Candidate) -> CloseCalls | None:
+def _share_left(referee: Referee, trial: Trial, output: int, norms: dict[int, float]) -> float:
+    """Of its error, under the widest rule."""
+    threshold, known = np.quantile([*norms.values()], _SHARES[-1]), referee.entry(trial.candidate).errors
+    errors = {s: typical(known[s][output], referee.judge.distance) for s in norms if s in known}
+    kept = [error * (norms[sample] >= threshold) for sample, error in errors.items()]
+    return float(typical(kept) / max(typical([*errors.values()]), 1e-30))
+
+
+def close_calls(referee: Referee, ground: Candidate, forms: Sequence[Form]) -> CloseCalls | None:
     """None, unless the candidates that missed the budget did so on a few samples with short rows."""
-    trials = list(referee.trials.values())
     missed = [
         t
-        for t in trials
+        for t in referee.trials.values()
         if t.verdict and 1 < t.load < math.inf and t.verdict.bound > _HEAVY_TAIL * t.verdict.error
     ]
     if not missed or missed[0].verdict is None:
         return None
-    exact = [
-        trial
-        for trial in trials
-        if trial.candidate.is_exact and trial.rank() < math.inf and trial.candidate.settings.rows is None
-        if trial.candidate.settings.shapes in ((), ground.settings.shapes)
-    ]
-    authority = next((trial for trial in sorted(exact, key=Trial.rank) if referee.verify_exact(trial)), None)
     name = missed[0].verdict.output
     output, samples = referee.judge.outputs.index(name), referee.parts.calibration + referee.parts.search
     first = referee.lab.original_outputs(samples[0])[output]
-    if authority is None or not (isinstance(first, np.ndarray) and first.dtype.kind == "f" and first.ndim):
+    if not (isinstance(first, np.ndarray) and first.dtype.kind == "f" and first.ndim):
         return None
     norms = {sample: shortest_row(referee.lab.original_outputs(sample)[output]) for sample in samples}
-    found = CloseCalls(referee, name, norms, authority)
-    is_worth_it = np.isfinite([*norms.values()]).all() and min(map(found.share_left, missed)) <= _WORTH_IT
-    return found if is_worth_it else None
+    is_worth_it = np.isfinite([*norms.values()]).all() and any(
+        _share_left(referee, trial, output, norms) <= _WORTH_IT for trial in missed
+    )
+    exact = [
+        trial
+        for trial in referee.trials.values()
+        if trial.candidate.is_exact and trial.rank() < math.inf and trial.candidate.settings.rows is None
+        if trial.candidate.settings.shapes in ((), ground.settings.shapes)
+    ]
+    authority = finished_exact(referee, exact, forms) if is_worth_it else None
+    return CloseCalls(referee, name, norms, authority) if authority else None

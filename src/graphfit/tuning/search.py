@@ -203,9 +203,10 @@ class Search:
         self.mixer = Mixer(referee, ground, costs)
         self.mixer.run(clock.share(0.7))
         may_refer = request.is_lossy and not request.options.single_stage
-        if may_refer and (close := close_calls(referee, ground)):
+        forms = self.grounds.forms(after_int8=True)
+        if may_refer and (close := close_calls(referee, ground, forms)):
             close.try_on(self.mixer.ladder(), clock.share(0.5))
-        finish(referee, self.grounds.forms(after_int8=True), ground, costs, clock)
+        finish(referee, forms, ground, costs, clock)
 
     def on_other_threads(self, candidate: Candidate) -> list[Candidate]:
         """Small calls can be faster on fewer threads."""

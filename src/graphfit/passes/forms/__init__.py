@@ -6,7 +6,15 @@ No form is applied on trust. `tune` tries each, and keeps it where it measures f
 import dataclasses
 from collections.abc import Sequence
 
-from graphfit.passes.forms import attention, channels_last, idle_channels, pooling, residuals, upsampling
+from graphfit.passes.forms import (
+    attention,
+    channels_last,
+    idle_channels,
+    pooling,
+    residuals,
+    upsampling,
+    winograd,
+)
 from graphfit.passes.registry import Pass
 from graphfit.passes.tflite import convolutions, widening
 from graphfit.rewrite.rule import Step
@@ -80,6 +88,12 @@ FORMS: list[Form] = [
         "early-pooling",
         "A global maximum is taken ahead of Gelu, HardSwish or Mish",
         [pooling.pool_before_activation],
+        after_int8=True,
+    ),
+    Form(
+        "winograd",
+        "A wide float convolution takes half the products or fewer, on tiles of its input",
+        [winograd.convolve_by_tiles],
         after_int8=True,
     ),
 ]
