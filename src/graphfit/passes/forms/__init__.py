@@ -12,11 +12,12 @@ from graphfit.passes.forms import (
     idle_channels,
     pooling,
     residuals,
+    slopes,
     upsampling,
     winograd,
 )
 from graphfit.passes.registry import Pass
-from graphfit.passes.tflite import convolutions, widening
+from graphfit.passes.tflite import convolutions, resizing, widening
 from graphfit.rewrite.rule import Step
 
 
@@ -90,6 +91,13 @@ FORMS: list[Form] = [
         [pooling.pool_before_activation],
         after_int8=True,
     ),
+    Form(
+        "resized-rows",
+        "A TFLite image of few channels is resized across, and then down by whole rows",
+        [resizing.resize_whole_rows],
+        after_int8=True,
+    ),
+    Form("plain-slopes", "A PRelu runs as arithmetic of its own", [slopes.spell_out_prelu], after_int8=True),
     Form(
         "winograd",
         "A wide float convolution takes half the products or fewer, on tiles of its input",
