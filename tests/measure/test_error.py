@@ -48,3 +48,9 @@ def test_the_margin_grows_with_few_samples_and_heavy_tails():
 
     assert 1 < margin(200, 0.2) < margin(6, 0.2) < margin(6, 1.5)
     assert error_bound([[0.1]]) == inf
+
+
+def test_a_value_that_one_engine_flushes_to_zero_is_no_error():
+    assert output_error(np.float32([1.2e-38]), np.float32([0])) == 0
+    assert output_error(np.float32([1e-30]), np.float32([0])) == 1
+    assert output_error(np.float64([1.2e-38]), np.float64([0])) == 1

@@ -1,6 +1,7 @@
 """`graphfit optimize` and `graphfit passes`."""
 
 import dataclasses
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,6 +71,7 @@ def optimize(
         dump=dump,
         isolate=True,
     )
+    gc.freeze()  # The graph lives until the process ends. Scanning it on the way out would free nothing.
     result.save(output)
     if json:
         print_json({"output": output, **dataclasses.asdict(result.report)})

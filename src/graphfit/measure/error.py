@@ -18,6 +18,7 @@ ROUNDING = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 FRESH_SAMPLES = 48
 # Samples next to each other often share a source, such as crops of one photo, and then count for less.
 NEIGHBOURS = 4
+_FLUSHED = 1e-37  # Engines flush float32 to zero somewhere below this.
 
 
 def rounding_of(type_names: Container[str]) -> float:
@@ -97,6 +98,9 @@ def _errors(original: Any, candidate: Any, distance: Distance) -> Any:
         return 0.0
     if original.dtype.kind in "biuOSU":
         return (original != candidate).mean()
+    if original.dtype == np.float32:
+        with np.errstate(all="ignore"):
+            candidate = np.where(np.abs(candidate - original) < _FLUSHED, original, candidate)
     original, candidate = original.astype(np.float64), candidate.astype(np.float64)
     if not (np.isfinite(original).all() and np.isfinite(candidate).all()):
         special = ~(np.isfinite(original) & np.isfinite(candidate))

@@ -201,6 +201,16 @@ def test_an_attribute_without_a_type_is_refused():
         read_model(model)
 
 
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize(("data_type", "dims"), [(0, [4096]), (1, [-64, -64])])
+def test_a_large_weight_needs_a_type_and_a_shape(tmp_path, external, data_type, dims):
+    model = onnx.load(path := save_external(tmp_path), load_external_data=not external)
+    model.graph.initializer[0].data_type, model.graph.initializer[0].dims[:] = data_type, dims
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="no valid type or shape"):
+        read_model(path)
+
+
 def test_nodes_out_of_order_are_sorted():
     assert_adds_weight(read_model(proto("y = Identity(a)  a = Add(x, w)")))
 

@@ -15,9 +15,18 @@ from graphfit.formats.onnx import limits
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
+def _stated_bytes(tensor: ir.TensorProtocol) -> int:
+    if (
+        tensor.dtype in (ir.DataType.UNDEFINED, ir.DataType.STRING)
+        or min(tensor.shape.numpy(), default=0) < 0
+    ):
+        raise InputError(f"the weight {tensor.name!r} has no valid type or shape. Export it again")
+    return tensor.nbytes
+
+
 def from_bytes(like: ir.TensorProtocol, raw: np.ndarray) -> ir.TensorProtocol:
     """A tensor with the name, type and shape of `like`, over the bytes `raw`."""
-    if raw.size != like.nbytes:
+    if raw.size != _stated_bytes(like):
         raise InputError(f"the weight {like.name!r} has {raw.size} bytes, but its shape needs {like.nbytes}")
     raw.flags.writeable = False
     if like.dtype.bitwidth < 8:
@@ -73,8 +82,8 @@ class WeightLoader:
 
     def load(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if isinstance(tensor, ir.ExternalTensor):
-            start = tensor.offset or 0
-            return from_bytes(tensor, self._file(tensor)[start : start + (tensor.length or tensor.nbytes)])
+            start, size = tensor.offset or 0, tensor.length or _stated_bytes(tensor)
+            return from_bytes(tensor, self._file(tensor)[start : start + size])
         if not isinstance(tensor, ir.TensorProtoTensor):
             return copy.copy(tensor)
         try:
