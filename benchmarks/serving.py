@@ -21,13 +21,16 @@ import importlib, sys, time
 for name in ["numpy", *sys.argv[2:]]:
     importlib.import_module(name)
 start, compiling = time.perf_counter(), []
-import graphfit.plan.session as session
-def timed(*arguments, compile_stage=session.compile_stage):
-    began = time.perf_counter()
-    compiled = compile_stage(*arguments)
-    compiling.append(time.perf_counter() - began)
-    return compiled
-session.compile_stage = timed
+from graphfit.plan import executor, session
+def timed(function):
+    def call(*arguments):
+        began = time.perf_counter()
+        result = function(*arguments)
+        compiling.append(time.perf_counter() - began)
+        return result
+    return call
+# The engines' own work: compiling, and making their requests.
+session.compile_stage, executor.stage_callers = timed(session.compile_stage), timed(executor.stage_callers)
 session.load(sys.argv[1], strict=True)
 print([time.perf_counter() - start - sum(compiling), sum(compiling)])
 """
@@ -39,7 +42,7 @@ def load_times(paths: list[str], runs: int = 3) -> None:
         command = [sys.executable, "-c", _LOAD, path, *{PACKAGES[stage.engine] for stage in stages}]
         times = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
         own, engines = (1e3 * statistics.median(each) for each in zip(*times, strict=True))
-        print(f"{path}: graphfit {own:.0f} ms, compiling {engines:.0f} ms")
+        print(f"{path}: graphfit {own:.0f} ms, engines {engines:.0f} ms")
 
 
 def threads(path: str, samples: str, seconds: float, count: int = 8) -> None:

@@ -95,7 +95,7 @@ def test_each_kind_gets_a_variant_though_a_node_is_killed(cluster, caplog, monke
     monkeypatch.setattr(_Fleet, "_start", start_and_kill)
     caplog.set_level(logging.INFO, "graphfit")
     plan = graphfit.tune(perceptron(), ray=cluster.address, **OPTIONS)
-    assert "will try again" in caplog.text
+    assert caplog.text.count("Tuning for") > 2
     chosen = []
     for cap in ("ALL", "SSE41"):
         monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)

@@ -18,12 +18,13 @@ def test_another_machine_joins_a_plan_under_its_budget_and_beside_todays_model(p
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
     todays = perceptron()
     todays.graph.node[4].op_type = "Identity"
-    both = graphfit.tune(perceptron(), add_to=plan, baseline=todays, **BRIEF | {"time_limit": 4})
+    both = graphfit.tune(perceptron(), add_to=plan, baseline=todays, **BRIEF)
     assert both.manifest.budget == plan.manifest.budget
     caps = [machine.instruction_cap for variant in both.manifest.variants for machine in variant.machines]
     assert caps == [plan.manifest.variants[0].machines[0].instruction_cap, "SSE41"]
     assert graphfit.load(both, strict=True).variant is both.manifest.variants[1]
     assert error_against(perceptron(), graphfit.load(both), samples(8, 4, 64, seed=1)) <= 0.05
+    assert both.summary.todays.seconds > 0
     assert both.summary.todays.error > 0.1 and not both.summary.todays.within_budget
     assert graphfit.check(both, FEEDS, model=read_model(perceptron())).passed
 

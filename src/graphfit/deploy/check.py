@@ -21,7 +21,7 @@ from graphfit.graph.ports import value_of
 from graphfit.measure.bench import Workplace
 from graphfit.measure.budget import CUSTOM_METRIC, SampleErrors, Verdict
 from graphfit.measure.clock import Clock
-from graphfit.measure.error import Distance
+from graphfit.measure.error import ROUNDING, Distance
 from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
 from graphfit.pipeline.checkable import require_telling
@@ -74,17 +74,14 @@ class _Bench:
         self._stock = Route(stages)
         self.reference = f"""{"the plan's exact graph" if model is None else name_of(model)} on {target}"""
         reference = Route([replace(stage, options=dialect.reference_options()) for stage in stages])
-        self.lab, watch = (
-            Lab(worker, Workplace(folder, inputs, outputs, has_draws), self._samples, reference),
-            Clock(),
-        )
-        require_telling(outputs, map(self.lab.original_outputs, self.traffic.sizes), self._budgeted(outputs))
+        self.lab = Lab(worker, Workplace(folder, inputs, outputs, has_draws), self._samples, reference)
+        budget, watch = manifest.budget, Clock()
+        budgeted = [
+            name for name in outputs if budget.outputs.get(name, budget.max_error) > ROUNDING["float32"]
+        ]
+        self.lab.original_outputs(next(iter(self.traffic.sizes)))
         self.lab.patience = 60 + 50 * watch.elapsed
-
-    def _budgeted(self, outputs: Sequence[str]) -> list[str]:
-        manifest = self._plan.manifest
-        is_exact = all(variant.exact for variant in manifest.variants)
-        return [] if is_exact else list(manifest.budget.outputs or outputs)
+        require_telling(outputs, map(self.lab.original_outputs, self.traffic.sizes), budgeted)
 
     def _exact_stages(self) -> list[Stage]:
         exact = [variant.routes[-1] for variant in self._plan.manifest.variants if variant.exact]
@@ -102,9 +99,8 @@ class _Bench:
             add_pooling(model, manifest.pooling.pool, manifest.pooling.normalize, manifest.budget.mask)
         require_same_model(manifest, name_of(source), digest(model))
         dialect = dialect_of(model)
-        write_model(
-            model, self._folder / (file := f"+original{dialect.suffix}")
-        )  # No file of a plan is named so.
+        file = f"+original{dialect.suffix}"  # No file of a plan is named so.
+        write_model(model, self._folder / file)
         return Stage(dialect.reference_target, inputs, outputs, file)
 
     def copy(self, names: Sequence[str]) -> None:
@@ -232,10 +228,10 @@ def check(
             f"This plan's metric is {manifest.budget.metric!r}. Pass check(metric=...) in Python if, "
             "and only if, it was tuned with a function."
         )
-    if (
-        any(each.simulated_on for v in manifest.variants for route in v.routes for each in route.all_stages)
-        and min_speedup
-    ):
+    stages = (
+        stage for variant in manifest.variants for route in variant.routes for stage in route.all_stages
+    )
+    if min_speedup and any(stage.simulated_on for stage in stages):
         raise InputError(
             "This plan is simulated on the CPU, so its time says nothing. Leave out --min-speedup."
         )

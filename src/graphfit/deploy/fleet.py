@@ -22,10 +22,8 @@ def _inherited(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     budget, pooling = manifest.budget, manifest.pooling
     options: dict[str, Any] = {"mask": budget.mask} | given
     if pooling:
-        options["pool"], options["normalize"] = (
-            given.get("pool") or pooling.pool,
-            given.get("normalize") or pooling.normalize,
-        )
+        options["pool"] = given.get("pool") or pooling.pool
+        options["normalize"] = given.get("normalize") or pooling.normalize
     had_budget = not all(each.exact and each.measured.get("exact", True) for each in manifest.variants)
     if had_budget and given.get("min_cosine") is None:
         if budget.metric == CUSTOM_METRIC and not callable(given.get("metric")):

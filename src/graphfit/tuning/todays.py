@@ -8,7 +8,6 @@ import msgspec
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import ModelSource, dialect_of, read_model, write_model
 from graphfit.graph.ports import ports
-from graphfit.measure.clock import OutOfTime
 from graphfit.plan.feeds import feed_fault
 from graphfit.plan.schema import Route, Stage
 from graphfit.report.summary import Baseline
@@ -51,8 +50,6 @@ class Todays:
             yield
         except EngineError as error:
             self._found.failure = str(error)
-        except OutOfTime:
-            self._search.request.notes.append("There was no time left to time your baseline.")
 
     def race(self) -> None:
         referee = self._search.referee

@@ -58,17 +58,21 @@ def tune_here(make_request: Callable[[Worker], Request], crew: Crew | None = Non
         with Scratch() as work, contextlib.closing(Worker()) as worker:
             worker.start()  # It gets ready while the model is read.
             request = make_request(worker)
+            # Packing, and a step under way when time is up, grow with the model as reading it does.
+            limit = request.options.time_limit - 2 * watch.elapsed
             with threadpoolctl.threadpool_limits(request.threads):
-                clock = Clock(_SEARCH_SHARE * request.options.time_limit - watch.elapsed)
+                clock = Clock(_SEARCH_SHARE * limit - watch.elapsed)
                 search = search_for(request, worker, work, clock)
                 search.referee.crew = crew or Crew()
-                return _tune(request, search, worker, folder, watch)
+                return _tune(request, search, worker, folder, watch, limit)
 
     return in_temporary_folder(tune_in)
 
 
-def _tune(request: Request, search: Search, worker: Worker, folder: Path, watch: Clock) -> TunedPlan:
-    limit, baseline = request.options.time_limit, request.options.baseline
+def _tune(
+    request: Request, search: Search, worker: Worker, folder: Path, watch: Clock, limit: float
+) -> TunedPlan:
+    baseline = request.options.baseline
     todays = None if baseline is None else Todays(baseline, search)
     router = Router(search)
     timings: dict[Candidate, Timing] = {}
@@ -85,8 +89,10 @@ def _tune(request: Request, search: Search, worker: Worker, folder: Path, watch:
         timings = final_race(search)
         search.lab.clock = last
         router.improve()
-        if todays:
+        if todays:  # It was asked for, so it is owed whatever the time limit.
+            search.lab.clock = Clock()
             todays.race()
+            search.lab.clock = last
         kernels = profile(search)
         note_cost(search, request, last)
     except KeyboardInterrupt:
