@@ -7,7 +7,7 @@ from graphfit.formats.tflite.attributes import op_of
 from graphfit.passes.tflite.convolutions import LANES
 from graphfit.rewrite import Replacement, Rewriter, rule
 
-_DOUBLING = np.float32([[0.25, 0.75, 0], [0, 0.75, 0.25]])  # [new pixel, old neighbour]
+_DOUBLING = np.array([[0.25, 0.75, 0], [0, 0.75, 0.25]], np.float32)  # [new pixel, old neighbour]
 
 
 def _doubled_across(rw: Rewriter, x: ir.Value | None, width: int, channels: int) -> ir.Value:
@@ -34,7 +34,7 @@ def resize_whole_rows(node: ir.Node, rw: Rewriter) -> Replacement:
         return None
 
     def resized(value: ir.Value | None, *sides: int) -> ir.Value:
-        return rw.like(node, value, rw.tensor(np.int32(sides))).outputs[0]
+        return rw.like(node, value, rw.tensor(np.array(sides, np.int32))).outputs[0]
 
     is_centred = rw.attribute(node, "coordinate_transformation_mode") == "half_pixel"
     is_doubled = is_centred and new_width == 2 * width
