@@ -31,7 +31,7 @@ def timed(function):
     return call
 # The engines' own work: compiling, and making their requests.
 session.compile_stage, executor.stage_callers = timed(session.compile_stage), timed(executor.stage_callers)
-session.load(sys.argv[1], strict=True)
+kept = session.load(sys.argv[1], strict=True)
 print([time.perf_counter() - start - sum(compiling), sum(compiling)])
 """
 
