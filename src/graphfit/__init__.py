@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from graphfit.errors import EngineError, GraphfitError, InputError, MachineWarning
+from graphfit.errors import DeviceError, EngineError, GraphfitError, InputError, MachineWarning
 
 if TYPE_CHECKING:
     from graphfit.deploy.check import check
@@ -34,6 +34,7 @@ _MODULES = {
     "tune": "deploy.fleet",
 }
 __all__ = [
+    "DeviceError",
     "EngineError",
     "GraphfitError",
     "InferenceSession",

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from graphfit import InputError
-from graphfit.formats.samples import read_arrays, read_samples, write_arrays
+from graphfit.formats.samples import read_samples
+from graphfit.plan.arrays import read_arrays, write_arrays
 from graphfit.plan.schema import Port
 from graphfit.tuning.traffic import Traffic
 

@@ -1,5 +1,6 @@
 """Each claim is held against ONNX Runtime itself."""
 
+import pickle
 import queue
 
 import numpy as np
@@ -71,6 +72,8 @@ def test_a_wrong_call_raises_the_class_that_onnx_runtime_does(session, real, nam
     with pytest.raises(theirs.type) as ours:
         session.run(names, feed)
     assert isinstance(ours.value, graphfit.InputError)
+    carried = pickle.loads(pickle.dumps(ours.value))  # As by a process pool.
+    assert (type(carried), carried.args) == (ours.type, ours.value.args)
 
 
 def test_a_failing_kernel_keeps_its_class(tmp_path, real):

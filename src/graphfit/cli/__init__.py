@@ -72,6 +72,9 @@ def main() -> None:
             raise
         print_problem("Error", f"Cannot use {error.filename or 'the disk'}: {error.strerror}.")
         sys.exit(2)
+    except ModuleNotFoundError as error:  # As in a light install.
+        print_problem("Error", f"This command needs {error.name}. Install graphfit with its dependencies.")
+        sys.exit(2)
     except MemoryError:
         print_problem("Error", "There is not enough memory. Check the sizes in the model and the samples.")
         sys.exit(2)

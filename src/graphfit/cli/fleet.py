@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from graphfit.cli import options
 from graphfit.cli.output import JsonFlag, out, print_json
 from graphfit.report.text import plain, print_table
 
 if TYPE_CHECKING:
     from graphfit.deploy.check import Check
     from graphfit.plan.folder import Plan
-
-PlanArgument = Annotated[Path, typer.Argument(help="A folder that `graphfit tune` wrote.")]
 
 
 def variants_as_json(plan: "Plan") -> list[dict[str, Any]]:
@@ -81,15 +80,15 @@ def _lines(result: "Check") -> list[str]:
     if result.accepted:
         lines.append("The plan now records this variant as verified for this machine and its engines.")
     elif result.difference:
-        way_out = (
-            "Record this check with --accept" if result.passed else "Add one with `graphfit tune --add-to`"
+        lines.append(
+            f"No variant is verified for this machine: {result.difference}. "
+            "Accept one that passes with --accept, or add one with `graphfit tune --add-to`."
         )
-        lines.append(f"No variant is verified for this machine: {result.difference}. {way_out}.")
     return [*lines, "Passed." if result.passed else f"FAILED: {'; '.join(result.faults)}."]
 
 
 def check(
-    plan: PlanArgument,
+    plan: options.PlanArgument,
     samples: Annotated[
         Path, typer.Option(help="Real inputs, as for `tune`, and best not those it was tuned on.")
     ],
@@ -116,7 +115,7 @@ def check(
         raise typer.Exit(1)
 
 
-def requirements(plan: PlanArgument, as_json: JsonFlag = False) -> None:
+def requirements(plan: options.PlanArgument, as_json: JsonFlag = False) -> None:
     """List, for pip, the few packages that running a plan needs."""
     from graphfit.plan.folder import Plan
     from graphfit.plan.requirements import requirements

@@ -8,6 +8,7 @@ import typer
 
 from graphfit.errors import InputError
 
+PlanArgument = Annotated[Path, typer.Argument(help="A folder that `graphfit tune` wrote.")]
 SamplesOption = Annotated[
     Path | None,
     typer.Option(

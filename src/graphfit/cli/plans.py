@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from graphfit.deploy.export_check import Check
     from graphfit.deploy.side_by_side import Time
 
-PlanArgument = Annotated[Path, typer.Argument(help="A folder that `graphfit tune` wrote.")]
 SecondsOption = Annotated[float, typer.Option(min=0, help="How long to time for.")]
 
 
@@ -37,7 +36,7 @@ def _require_npz_destination(output: Path, inputs: Path, names: Sequence[str]) -
 
 
 def run(
-    plan: PlanArgument,
+    plan: options.PlanArgument,
     inputs: Annotated[Path, typer.Option(metavar="IN.npz", help="An array for each input, by name.")],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets each output, by name.")
@@ -53,7 +52,7 @@ def run(
     import numpy as np
 
     from graphfit.files import replacing
-    from graphfit.formats.samples import conform, read_arrays, write_arrays
+    from graphfit.plan.arrays import conform, read_arrays, write_arrays
     from graphfit.plan.session import load
 
     session = load(plan, threads, cpu_fallback=cpu_fallback)
@@ -191,7 +190,7 @@ def _usage_lines(result: "Export") -> list[str]:
 
 
 def export(
-    plan: PlanArgument,
+    plan: options.PlanArgument,
     output: Annotated[
         Path,
         typer.Option(

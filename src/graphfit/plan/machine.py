@@ -67,6 +67,10 @@ def _software_difference(verified: Machine) -> str | None:
     return None
 
 
+def is_here(machine: Machine) -> bool:
+    return not (_cpu_difference(machine) or _software_difference(machine))
+
+
 def _differences(variant: Variant) -> tuple[list[str | None], list[Machine]]:
     """For each machine that it was verified on, how this CPU differs. Then those where it does not.
 
@@ -97,13 +101,13 @@ def lack(variant: Variant) -> str | None:
 
 
 def tuned_variants(variants: Sequence[Variant]) -> list[Variant]:
-    """All but the fall-back, those for this CPU first. Among these, an accelerator's come first."""
+    """All but the fall-back, those for this CPU first. Among these an accelerator's, and then the latest."""
 
     def distance(variant: Variant) -> tuple[bool, bool, bool]:
         alike = _differences(variant)[1]
         return not alike, not needs_accelerator(variant.routes), all(m.cpu != cpu.name() for m in alike)
 
-    return sorted([each for each in variants if each.machines or each is variants[0]], key=distance)
+    return sorted([each for each in variants[::-1] if each.machines or each is variants[0]], key=distance)
 
 
 def verified_variant(variants: Sequence[Variant]) -> Variant | None:

@@ -4,18 +4,19 @@ import re
 
 from graphfit.engines.contract import PACKAGES
 from graphfit.errors import InputError
-from graphfit.plan.machine import engines_of
+from graphfit.plan.machine import engines_of, is_here
 from graphfit.plan.schema import Manifest
 
-_BASE = ["msgspec>=0.19", "numpy>=2"]
+_BASE = ["msgspec>=0.19", "numpy>=2", "rich>=13", "typer>=0.15"]  # The last two are for `graphfit run`.
 # Older releases of the first ignore the switch that turns telemetry off.
 _COMPANIONS = {"openvino": ["openvino-telemetry>=2026.5.1"], "torch": ["onnx-ir>=1.2,<2"]}
 _ORT_BUILDS = {"cuda": "gpu", "tensorrt": "gpu", "dml": "directml"}
 
 
 def requirements(manifest: Manifest) -> list[str]:
-    """Lines for pip. Each engine is pinned to the version that was verified last."""
-    versions = {k: v for variant in manifest.variants for m in variant.machines for k, v in m.engines.items()}
+    """Lines for pip. Engines are pinned as verified for this machine, or else for the plan's last one."""
+    machines = sorted((machine for each in manifest.variants for machine in each.machines), key=is_here)
+    versions = {name: version for machine in machines for name, version in machine.engines.items()}
     packages: dict[str, str] = {}
     for target in engines_of(route for variant in manifest.variants for route in variant.routes):
         name, _, device = target.partition(":")

@@ -19,7 +19,13 @@ from graphfit.plan.session import Session
 
 @functools.cache
 def _both(ours: type[Exception], theirs: type[Exception]) -> type[Exception]:
-    return type(theirs.__name__, (ours, theirs), {"__module__": __name__})
+    # Pickle cannot find such a class by its name, and a process pool pickles its workers' errors.
+    members = {"__module__": __name__, "__reduce__": lambda error: (_error, (ours, theirs, *error.args))}
+    return type(theirs.__name__, (ours, theirs), members)
+
+
+def _error(ours: type, theirs: type, *args: Any) -> Exception:
+    return _both(ours, theirs)(*args)
 
 
 def _as_native(error: GraphfitError) -> Exception:
@@ -28,8 +34,7 @@ def _as_native(error: GraphfitError) -> Exception:
         theirs = native.InvalidArgument
     else:
         theirs = type(cause) if type(cause).__module__ == native.__name__ else native.Fail
-    ours: type = type(error)
-    return _both(ours, theirs)(*error.args)
+    return _error(type(error), theirs, *error.args)
 
 
 class InferenceSession(Session, onnxruntime.InferenceSession):
