@@ -3,8 +3,9 @@ import pytest
 
 import graphfit
 from graphfit import InputError, MachineWarning, Plan
-from graphfit.plan.schema import Budget
-from tests.plan.plans import factor_of, plan_for
+from graphfit.engines.contract import engine
+from graphfit.plan.schema import Budget, Route, Variant
+from tests.plan.plans import factor_of, plan_for, scaling, stage_of, write_plan
 
 pytestmark = pytest.mark.filterwarnings("error::graphfit.MachineWarning")
 
@@ -64,3 +65,36 @@ def test_a_damaged_plan_is_not_given_new_checksums(tmp_path):
     (tmp_path / "stage-0.onnx").write_bytes((tmp_path / "stage-1.onnx").read_bytes())
     with pytest.raises(InputError, match="damaged"):
         graphfit.merge([plan])
+
+
+def test_a_winner_on_another_engine_is_preferred_and_the_earlier_is_kept_for_a_roll_back(tmp_path):
+    engines = {"openvino": engine("openvino").version()}
+    earlier = plan_for(tmp_path / "a", 5, target="openvino:cpu", engines=engines)
+    assert factor_of(graphfit.merge([earlier, plan_for(tmp_path / "b", 2)])) == 2
+    assert factor_of(graphfit.merge([earlier, plan_for(tmp_path / "c", 2, engines={"ort": "99"})])) == 5
+
+
+def test_an_exact_plan_takes_up_what_was_tuned_after_an_upgrade(tmp_path):
+    old = plan_for(tmp_path / "a", 5, exact=True, fallback=None, engines={"ort": "0.1"})
+    assert factor_of(graphfit.merge([old, plan_for(tmp_path / "b", 2, exact=True, fallback=None)])) == 2
+
+
+def test_an_exact_variant_that_is_replaced_stays_as_the_fall_back(tmp_path, monkeypatch):
+    exact = plan_for(tmp_path / "a", 5, exact=True, fallback=None)
+    merged = graphfit.merge([exact, plan_for(tmp_path / "b", 2, fallback=None)])
+    assert factor_of(merged) == 2
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
+    with pytest.warns(MachineWarning):
+        assert factor_of(merged) == 5
+
+
+def test_a_simulation_neither_replaces_a_variant_nor_is_replaced(tmp_path):
+    tuned = plan_for(tmp_path / "a", 2)
+    stage = stage_of(tmp_path / "b", scaling(2), "NPU", simulated_on="ort:cpu")
+    placed = write_plan(
+        tmp_path / "b", scaling(1), Variant([Route([stage])], tuned.manifest.variants[0].machines)
+    )
+    with pytest.raises(InputError, match="only simulates NPU"):
+        graphfit.merge([tuned, placed])
+    with pytest.raises(InputError, match="only simulates NPU"):
+        graphfit.tune(scaling(2), add_to=placed)

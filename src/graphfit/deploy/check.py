@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
-import onnx_ir as ir
 from msgspec.structs import replace
 
 from graphfit.deploy.merge import require_same_model
+from graphfit.deploy.side_by_side import interface
 from graphfit.engines import cpu
 from graphfit.errors import EngineError, InputError
 from graphfit.files import Scratch, writing
 from graphfit.formats import ModelSource, dialect_of, read_model, write_model
 from graphfit.formats.digest import digest
 from graphfit.formats.samples import SampleSource, read_samples
-from graphfit.graph.ports import value_of
 from graphfit.measure.bench import Workplace
 from graphfit.measure.budget import CUSTOM_METRIC, SampleErrors, Verdict
 from graphfit.measure.clock import Clock
@@ -132,31 +131,24 @@ class _Bench:
         return seconds, stock_seconds / seconds
 
 
-def _interface(manifest: Manifest) -> ir.Model:
-    inputs, outputs = (
-        [value_of(port) for port in side if not port.optional] for side in (manifest.inputs, manifest.outputs)
-    )
-    return ir.Model(ir.Graph(inputs, outputs, nodes=[], opset_imports={"": 17}), ir_version=10)
-
-
 class _Checker:
     def __init__(self, manifest: Manifest, bench: _Bench, metric: str | Distance) -> None:
         self._manifest, self._bench = manifest, bench
-        self._judge = judge_of(_interface(manifest), manifest.budget, metric)
+        self._judge = judge_of(interface(manifest.inputs, manifest.outputs), manifest.budget, metric)
         self._all = list(bench.traffic.sizes)
 
-    def _verdict(self, routes: Sequence[Route]) -> Verdict | None:
+    def _verdict(self, routes: Sequence[Route], margin: bool) -> Verdict | None:
         """On the samples that these routes take, if there are any."""
         bench, errors = self._bench, dict[int, SampleErrors]()
         for route, share in bench.routed(routes, self._all):
             errors.update(Crew().errors(bench.lab, self._judge, route, share))
-        return worst_verdict(self._judge, errors, bench.traffic.groups(), margin=False) if errors else None
+        return worst_verdict(self._judge, errors, bench.traffic.groups(), margin) if errors else None
 
     def _faults_of_other_routes(self, variant: Variant) -> list[str]:
         """Accepting vouches for feeds of all sizes, so each route runs every sample that it can."""
         faults = []
         for number, route in enumerate(variant.routes, 1):
-            if (verdict := self._verdict([route])) is None:
+            if (verdict := self._verdict([route], margin=False)) is None:
                 guard = msgspec.json.encode(route.guard).decode()
                 raise InputError(
                     f"No sample takes route {number}, so it cannot be accepted. Add some that fit {guard}."
@@ -173,13 +165,15 @@ class _Checker:
             return replace(result, faults=[missing])
         bench.fetch(variant.routes)
         if sum(len(share) for _, share in bench.routed(variant.routes, self._all)) < len(self._all):
-            result.faults.append("the plan has no route for some of the samples")
-            return result
+            return replace(result, faults=["the plan has no route for some of the samples"])
+        vouches = accept and unlike is not None  # For fresh samples too, as `tune` does, so with its margin.
         try:
-            result.verdict = verdict = self._verdict(variant.routes)
+            result.verdict = verdict = self._verdict(variant.routes, margin=vouches)
             if verdict and verdict.load > 1:
-                result.faults.append(f"the error of {verdict.output!r} is beyond the budget")
-            elif accept and result.difference and len(variant.routes) > 1:
+                is_beyond = verdict.error > verdict.limit
+                standing = "beyond the budget" if is_beyond else "too near the budget for so few samples"
+                result.faults.append(f"the error of {verdict.output!r} is {standing}")
+            elif vouches and len(variant.routes) > 1:
                 result.faults += self._faults_of_other_routes(variant)
             if min_speedup is not None:
                 result.seconds, result.speedup = bench.speed(variant.routes)
@@ -189,6 +183,17 @@ class _Checker:
             result.faults.append(str(error).rstrip("."))
         result.passed = not result.faults
         return result
+
+
+def _unaccepted(result: Check, variants: Sequence[Variant]) -> Check:
+    """`load` still passes over this variant, and its fall-back keeps the budget but not the speed."""
+    if not any(variant.exact and not lack(variant) for variant in variants):
+        fault = "the plan does not load here until this variant is accepted"
+    elif result.speedup is not None:
+        fault = "the plan runs its slower fall-back here until this variant is accepted"
+    else:
+        return result
+    return replace(result, passed=False, faults=[fault])
 
 
 def _accept(plan: Plan, result: Check, bench: _Bench) -> Check:
@@ -248,6 +253,8 @@ def check(
         checker, failed = _Checker(manifest, bench, metric or manifest.budget.metric), []
         for variant in [verified] if verified else tuned_variants(manifest.variants):
             if (result := checker.check(variant, min_speedup, accept)).passed:
-                return _accept(plan, result, bench) if accept and result.difference else result
+                if verified:
+                    return result
+                return _accept(plan, result, bench) if accept else _unaccepted(result, manifest.variants)
             failed.append(result)
         return failed[0]

@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from graphfit.deploy.merge import merge_into, require_same_budget, require_same_model
+from graphfit.deploy.merge import merge_into, require_real, require_same_budget, require_same_model
 from graphfit.errors import InputError
 from graphfit.formats import ModelSource
 from graphfit.measure.budget import CUSTOM_METRIC, EVERY_OUTPUT
@@ -45,6 +45,7 @@ def tune(
     earlier = None if add_to is None else Plan.of(add_to)
     wishes = Options(**(_inherited(earlier.manifest, options) if earlier else options))
     if earlier:
+        require_real(earlier.manifest)
         earlier.require_intact(*earlier.manifest.files)
 
     def make_request(worker: Worker | None = None) -> Request:

@@ -36,23 +36,35 @@ def require_same_budget(manifest: Manifest, budget: Budget) -> None:
         )
 
 
-def _is_same_kind(first: Machine, second: Machine) -> bool:
-    """Each lists only the engines that its variant uses."""
-    versions_agree = first.engines | second.engines == second.engines | first.engines
-    return versions_agree and replace(first, engines={}) == replace(second, engines={})
+def require_real(manifest: Manifest) -> None:
+    routes = (route for variant in manifest.variants for route in variant.routes)
+    if stage := next((each for route in routes for each in route.all_stages if each.simulated_on), None):
+        raise InputError(
+            f"This plan only simulates {stage.target}, so it is no variant for a machine. "
+            "Join only plans that `graphfit tune` wrote."
+        )
+
+
+def _covers(later: Machine, earlier: Machine) -> bool:
+    """Whether each machine of the earlier kind is of the later kind too. Each lists only its own engines."""
+    is_same_hardware = replace(later, engines={}) == replace(earlier, engines={})
+    return is_same_hardware and later.engines.items() <= earlier.engines.items()
 
 
 def _kept(plans: Sequence[Plan]) -> list[tuple[Variant, Plan]]:
-    """The last variant for each kind of machine, and then one fall-back."""
-    tuned, fallbacks = [], []
+    """The variants that some machine would still pick, and then one fall-back."""
+    tuned, fallbacks, replaced = [], [], []
     for index, plan in enumerate(plans):
         later = [m for other in plans[index + 1 :] for each in other.manifest.variants for m in each.machines]
         for variant in plan.manifest.variants:
-            left = [m for m in variant.machines if not any(_is_same_kind(m, other) for other in later)]
-            if variant.exact and not variant.machines:
-                fallbacks.append((variant, plan))
-            elif left or not variant.machines:
-                tuned.append((replace(variant, machines=left), plan))
+            left = [m for m in variant.machines if not any(_covers(other, m) for other in later)]
+            kept = replace(variant, machines=left), plan
+            if left or not (variant.machines or variant.exact):
+                tuned.append(kept)
+            elif variant.exact:
+                (replaced if variant.machines else fallbacks).append(kept)
+    if not any(variant.exact for variant, _ in tuned):  # An exact plan was its own fall-back.
+        fallbacks += replaced
     return tuned + fallbacks[:1]
 
 
@@ -64,6 +76,7 @@ def _paths(plan: Plan, model_file: str) -> list[Path]:
 def merge_into(folder: Path, plans: Sequence[Plan]) -> Manifest:
     first = plans[0].manifest
     for manifest in (plan.manifest for plan in plans):
+        require_real(manifest)
         require_same_model(first, manifest.model_name, manifest.model_sha256)
         require_same_budget(first, manifest.budget)
         if (manifest.inputs, manifest.outputs) != (first.inputs, first.outputs):

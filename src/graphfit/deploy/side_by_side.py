@@ -79,20 +79,21 @@ def _model_runner(
     )
 
 
-def _values(described: Sequence[Port]) -> list[ir.Value]:
-    return [value_of(port) for port in described if not port.optional]
+def interface(inputs: Sequence[Port], outputs: Sequence[Port]) -> ir.Model:
+    """A model without nodes."""
+    sources, results = ([value_of(port) for port in side if not port.optional] for side in (inputs, outputs))
+    return ir.Model(ir.Graph(sources, results, nodes=[], opset_imports={"": 17}), ir_version=10)
 
 
 def plan_runner(plan: Path | Plan, threads: int | None) -> Runner:
     session = load(plan, threads)
     manifest = session.plan.manifest
-    graph = ir.Graph(_values(manifest.inputs), _values(manifest.outputs), nodes=[], opset_imports={"": 17})
     return Runner(
         str(plan.folder if isinstance(plan, Plan) else plan),
         functools.partial(session.run, None),
         manifest.inputs,
         [port.name for port in manifest.outputs],
-        ir.Model(graph, ir_version=10),
+        interface(manifest.inputs, manifest.outputs),
         manifest.budget,
         manifest.pooling,
         session.variant.routes[0].guard.shapes,
@@ -132,7 +133,7 @@ def samples_for(runner: Runner, source: SampleSource | None, shapes: Mapping[str
             raise InputError("--shape sizes made-up inputs, and --samples has its own sizes. Leave one out.")
         return read_samples(source, runner.inputs)
     require_shapes(shapes, runner.inputs)
-    model = ir.Model(ir.Graph(_values(runner.inputs), [], nodes=[]), ir_version=10)
+    model = interface(runner.inputs, [])
     try:
         cases = runnable_feeds(with_input_shapes(model, {**runner.shapes, **shapes}), runner.call)
     except EngineError as failure:
