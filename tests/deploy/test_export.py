@@ -38,3 +38,12 @@ def test_several_stages_are_refused(tmp_path):
     stages = [stage_of(tmp_path, scaling(2, "x", "a")), stage_of(tmp_path, scaling(2, "a", "y"))]
     with pytest.raises(InputError, match="--single-stage"):
         graphfit.export(exact_plan(tmp_path, scaling(4), Route(stages)), tmp_path.parent / "out.onnx")
+
+
+def test_a_placed_model_that_only_its_device_can_run_is_written_unchecked(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["" : 17, "acme" : 1]>
+        g (float[1,2] x) => (float[1,2] y) { y = acme.Foo(x) }"""
+    )
+    result = graphfit.export(graphfit.place(model, "CPU"), tmp_path / "out.onnx")
+    assert result.check is None and "not checked" in result.notes[-1] and (tmp_path / "out.onnx").exists()

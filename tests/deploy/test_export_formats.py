@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphfit
@@ -33,9 +34,9 @@ def exported(plan, format, **options):
     return runpy.run_path(f"{result.path}/run.py")["run"]
 
 
-def lossy_plan(folder, factor):
+def lossy_plan(folder, factor, **changes):
     """It stands for doubling, within 0.02."""
-    tuned = Variant([Route([stage_of(folder, scaling(factor))])], [this_machine(["ort"])])
+    tuned = Variant([Route([stage_of(folder, scaling(factor))])], [replace(this_machine(["ort"]), **changes)])
     exact = Variant([Route([stage_of(folder, scaling(2))])], exact=True)
     return write_plan(folder, scaling(2), tuned, exact, budget=Budget("relative-l2", 0.02))
 
@@ -207,6 +208,8 @@ def test_triton_takes_no_scalar(tmp_path):
     model = model_of("g (float[N,2] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }")
     with pytest.raises(InputError, match="'y' is a scalar"):
         graphfit.export(one_stage_plan(tmp_path / "plan", model), tmp_path / "out", "triton")
+    with pytest.raises(InputError, match="'y' is a scalar"):
+        graphfit.tune(model, exportable_to="triton")
 
 
 def test_openvino_takes_scalars_unused_inputs_and_outputs_that_are_equal(tmp_path):
@@ -218,3 +221,41 @@ def test_openvino_takes_scalars_unused_inputs_and_outputs_that_are_equal(tmp_pat
     run = exported(one_stage_plan(tmp_path / "plan", model, "openvino:cpu"), "openvino")
     outputs = run(ones() | {"k": np.array(3, np.float32), "unused": np.zeros(1, np.longlong)})
     assert [each.tolist() for each in outputs] == [[[3, 3]], [[3, 3]], [[1, 1]], -3]
+
+
+def test_a_variant_for_another_machine_is_checked_only_against_the_exact_one(tmp_path):
+    plan = lossy_plan(tmp_path / "plan", 2.02, engines={"ort": "0.1"})
+    with pytest.raises(InputError, match=r"another machine.*ort 0\.1.*--samples"):
+        graphfit.export(plan, tmp_path / "out", "onnx")
+    assert not (tmp_path / "out").exists()
+    one_file = graphfit.export(plan, tmp_path / "out.onnx")
+    assert one_file.check is None and "not checked" in one_file.notes[-1]
+    assert graphfit.export(plan, tmp_path / "out", "onnx", samples=[ones()]).check.against == "exact"
+
+
+def test_results_without_a_number_check_nothing(tmp_path):
+    plan = one_stage_plan(tmp_path / "plan", model_of("g (float[N,2] x) => (float[N,2] y) { y = Log(x) }"))
+    result = graphfit.export(plan, tmp_path / "out", "onnx", samples=[ones(value=-1)])
+    assert result.check is None and "not finite" in result.notes[-1]
+
+
+def test_values_that_openvino_would_narrow_are_refused(tmp_path):
+    model = model_of("g (int64[N] x) => (int64[N] y) { y = Neg(x) }")
+    route = Route([stage_of(tmp_path / "plan", model, "openvino:cpu")], Guard(int32=["x"]))
+    run = exported(exact_plan(tmp_path / "plan", model, route), "openvino")
+    assert run({"x": np.array([2**31 - 1])})[0].item() == 1 - 2**31
+    with pytest.raises(ValueError, match="verified only"):
+        run({"x": np.array([2**32 + 5])})
+
+
+def test_close_calls_that_move_to_another_engine_are_checked_though_no_sample_is_one(tmp_path):
+    # OpenVINO computes this product in 32 bits.
+    wide = model_of(
+        """g (float[N,2] x) => (float[N,2] y) <int64 k = {2000000000}> {
+            n = Cast<to = 7>(x)  p = Mul(n, k)  y = Cast<to = 1>(p)
+        }"""
+    )
+    referral = Referral("y", 1e-9, [stage_of(tmp_path / "plan", wide)])
+    route = Route([stage_of(tmp_path / "plan", scaling(2), "openvino:cpu")], referral=referral)
+    with pytest.raises(BeyondBudget):
+        exported(exact_plan(tmp_path / "plan", scaling(2), route), "openvino", samples=[ones(value=5)])

@@ -101,8 +101,7 @@ def _require_destination(path: Path, plan: Plan, suffix: str | None) -> None:
 
 
 def _settings(stage: Stage, shares_cores: bool = False) -> dict[str, str]:
-    idle = {"session.force_spinning_stop": "1"} if shares_cores and stage.engine == "ort" else {}
-    return engine(stage.engine).configuration(settings_of(stage)) | idle
+    return engine(stage.engine).configuration(settings_of(stage, shares_cores=shares_cores))
 
 
 def _stage_model(plan: Plan, file: str) -> ir.Model:
@@ -139,6 +138,8 @@ class _Exporter:
         result.code = code
         outcome = check_export(self._plan, self._variant, routes, folder / SCRIPT, self._samples)
         if isinstance(outcome, str):
+            if result.format and not self._variant.exact and difference(self._variant):
+                raise InputError(f"Nothing was exported, since {outcome}. Or export where it was tuned.")
             result.notes.append(f"The export was not checked, since {outcome}.")
             return
         result.check = outcome

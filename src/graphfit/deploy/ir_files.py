@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import graphfit.engines  # noqa: F401  Turns telemetry off.
 from graphfit.engines.contract import engine
 from graphfit.errors import InputError, first_line
 from graphfit.plan.executor import settings_of

@@ -13,7 +13,7 @@ SCRIPT = "run.py"
 
 
 def condition(guard: Guard) -> str:
-    """As a Python expression over `feed`. It is empty for a guard that admits all shapes."""
+    """As a Python expression over `feed`. It is empty for a guard that admits all."""
     tests = [f"{name!r} not in feed" for name in guard.unfed]
     for name, sizes in guard.shapes.items():
         shape = f"feed[{name!r}].shape"
@@ -23,6 +23,7 @@ def condition(guard: Guard) -> str:
             tests.append(f"{shape} == {tuple(sizes)}")
     if guard.max_elements is not None:
         tests.append(f"sum(map(np.size, feed.values())) <= {guard.max_elements}")
+    tests += [f"(feed[{name!r}] == feed[{name!r}].astype(np.int32)).all()" for name in guard.int32]
     return " and ".join(tests)
 
 

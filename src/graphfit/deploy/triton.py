@@ -7,6 +7,7 @@ from pathlib import Path
 from graphfit.engines.contract import engine
 from graphfit.errors import InputError
 from graphfit.plan.executor import settings_of
+from graphfit.plan.exportable import FORMATS
 from graphfit.plan.schema import Dim, Manifest, Port, Route, Stage
 
 CONFIG = "config.pbtxt"
@@ -54,13 +55,10 @@ def _output_shapes(stage: Stage, model: Path) -> dict[str, Sequence[Dim] | None]
 
 
 def _tensor(side: str, port: Port, shape: Sequence[Dim] | None) -> str:
-    if port.dtype not in _TYPES or not shape:
-        kind = f"a {port.type}" if port.dtype not in _TYPES else "a scalar, or has no known rank"
-        raise InputError(
-            f"The {side} {port.name!r} is {kind}, and Triton takes tensors with at least one axis. "
-            "Change the model, or export to onnx or openvino."
-        )
-    dims = ", ".join(str(size if isinstance(size, int) else -1) for size in shape)
+    FORMATS["triton"].require_tensor(port, shape)
+    if port.dtype not in _TYPES:
+        raise InputError(f"Triton has no type for {port.name!r}, a {port.type}. Export to onnx or openvino.")
+    dims = ", ".join(str(size if isinstance(size, int) else -1) for size in shape or ())
     name = json.dumps(port.name, ensure_ascii=False)
     return f"{side} {{ name: {name} data_type: TYPE_{_TYPES[port.dtype]} dims: [{dims}] }}"
 

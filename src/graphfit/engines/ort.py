@@ -41,16 +41,18 @@ def precisions(device: str) -> tuple[str, ...]:
 
 def configuration(settings: Settings) -> dict[str, str]:
     of_provider = ort_providers.options_by_precision(settings.device).get(settings.precision, {})
-    return {"intra_op_num_threads": str(settings.threads), **of_provider, **settings.options}
+    return {"intra_op_num_threads": str(settings.threads), **of_provider, **_entries(settings)}
+
+
+def _entries(settings: Settings) -> dict[str, str]:
+    return {**({"session.force_spinning_stop": "1"} if settings.shares_cores else {}), **settings.options}
 
 
 def _options(settings: Settings) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures arrive as exceptions.
     options.intra_op_num_threads = settings.threads
-    if settings.shares_cores:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-    for key, value in settings.options.items():
+    for key, value in _entries(settings).items():
         if key == _LEVEL:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.__members__[value]
         else:

@@ -1,9 +1,10 @@
 """The formats that a plan can be exported to, and what each of them cannot express."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphfit.errors import InputError
-from graphfit.plan.schema import Route
+from graphfit.plan.schema import Dim, Port, Route
 
 # Engine settings that Triton can be given. Its OpenVINO reads the group size from the model file.
 _TRITON_SETTINGS = {"graph_optimization_level", "NUM_STREAMS", "DYNAMIC_QUANTIZATION_GROUP_SIZE"}
@@ -41,6 +42,14 @@ class Format(NamedTuple):
             return f"it pads queries to a few lengths, which {self.runtime} does not do"
         lost = sorted(route.stages[0].options.keys() - _TRITON_SETTINGS)
         return f"it needs the setting {lost[0]}, which {self.runtime} lacks" if lost else None
+
+    def require_tensor(self, port: Port, shape: Sequence[Dim] | None) -> None:
+        if self.is_server and not (port.dtype and shape):
+            kind = "a scalar, or has no known rank" if port.dtype else f"a {port.type}"
+            raise InputError(
+                f"{port.name!r} is {kind}, and {self.runtime} takes tensors with at least one axis. "
+                "Change the model, or export to onnx or openvino."
+            )
 
     def objection(self, route: Route) -> str | None:
         """The obstacle, as the outcome of a candidate in a search."""

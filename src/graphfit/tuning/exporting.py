@@ -28,6 +28,9 @@ def search_for(request: Request, worker: Worker, folder: Path, clock: Clock) -> 
     if request.options.exportable_to is None:
         return Search(request, worker, folder, clock)
     wanted = find_format(request.options.exportable_to)
+    for port in (each for each in (*request.inputs, *request.outputs) if not each.optional):
+        # A rank that the model does not state may yet be inferred.
+        wanted.require_tensor(port, [None] if port.shape is None else port.shape)
     narrowed = copy.copy(request)
     narrowed.targets = [
         target
