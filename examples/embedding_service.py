@@ -76,9 +76,12 @@ def server_for(embed, port):
 
 
 def demo_tokenizer():
-    from huggingface_hub import hf_hub_download
+    """As `graphfit demo` left it in the cache. The service itself contacts nobody."""
+    from huggingface_hub import try_to_load_from_cache
 
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    if not isinstance(path := try_to_load_from_cache("Xenova/all-MiniLM-L6-v2", "tokenizer.json"), str):
+        raise SystemExit("Error: Run `graphfit demo` first, or give your model's --tokenizer.")
+    return path
 
 
 def main():
