@@ -50,6 +50,45 @@ def test_a_kill_at_any_step_leaves_one_whole_folder_and_the_next_write_tidies_up
     assert seen == {(9, "oldold"), (9, "newnew"), (0, "newnew")}
 
 
+_KILLED_PAIR = """
+import os, pathlib, sys
+from graphfit import files
+
+steps, folder = iter(range(int(sys.argv[2]))), pathlib.Path(sys.argv[1])
+sys.addaudithook(lambda event, _: event == "os.rename" and next(steps, None) is None and os._exit(9))
+with files.replacing_pair(folder / "model", folder / "weights") as pair:
+    for path in pair:
+        path.write_text("new")
+"""
+
+
+def test_a_kill_never_pairs_an_old_file_with_a_new_one(tmp_path):
+    model, weights = pair = [tmp_path / "model", tmp_path / "weights"]
+    seen = []
+    for steps in range(5):
+        for path in pair:
+            path.write_text("old")
+        subprocess.run([sys.executable, "-c", _KILLED_PAIR, tmp_path, str(steps)])
+        assert not model.exists() or model.read_text() == weights.read_text()
+        require_writable(model)
+        assert sorted(tmp_path.iterdir()) == pair
+        seen.append(model.read_text() + weights.read_text())
+    assert seen == ["oldold"] * 4 + ["newnew"]
+
+
+def test_a_forked_child_leaves_its_parents_scratch_folder(tmp_path):
+    script = """if True:
+        import os, pathlib, sys
+        from graphfit.files import Scratch
+        scratch = Scratch(pathlib.Path(sys.argv[1]))
+        if os.fork():
+            os.wait()
+            assert scratch.path.exists()
+    """
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_scratch_folder_in_use_is_not_swept(tmp_path):
     with Scratch(tmp_path) as first, Scratch(tmp_path) as second:
         assert set(tmp_path.iterdir()) == {first, second}
@@ -75,9 +114,14 @@ def test_a_link_is_followed_and_folders_are_made(tmp_path):
     assert link.is_symlink() and real.read_text() == "new"
 
 
-@pytest.mark.parametrize("name", ["file/below", "x" * 300 + "/file", "pipe"], ids=["file", "long", "pipe"])
+@pytest.mark.parametrize(
+    "name",
+    ["file/below", "x" * 300 + "/file", "pipe", "/", "loop"],
+    ids=["file", "long", "pipe", "mount", "loop"],
+)
 def test_impossible_paths_are_refused(tmp_path, name):
     (tmp_path / "file").touch()
     os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "loop").symlink_to("loop")
     with pytest.raises(InputError, match="Choose another path"):
         require_writable(tmp_path / name)

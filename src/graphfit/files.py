@@ -17,7 +17,7 @@ if sys.platform != "win32":
     import fcntl
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_PREFIX, _SET_ASIDE = ".graphfit-", "set-aside"
+_PREFIX, _SET_ASIDE, _COMPANION = ".graphfit-", "set-aside", "companion"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -26,7 +26,7 @@ class Scratch:
 
     def __init__(self, parent: Path | None = None) -> None:
         self.path, lock = _locked_folder(parent or Path(tempfile.gettempdir()))
-        self._finalizer = weakref.finalize(self, _discard, self.path, lock)
+        self._finalizer = weakref.finalize(self, _release, self.path, lock, os.getpid())
 
     def close(self) -> None:
         self._finalizer()
@@ -60,13 +60,26 @@ def _locked_folder(parent: Path) -> tuple[Path, int | None]:
             os.close(lock)
 
 
-def _discard(folder: Path, lock: int | None = None) -> None:
-    for earlier in folder.glob(f"{_SET_ASIDE}/*"):
-        if not (place := folder.parent / earlier.name).exists():
-            earlier.rename(place)
-    shutil.rmtree(folder, ignore_errors=True)
+def _release(folder: Path, lock: int | None, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child that ends leaves the folder to its parent.
+        _discard(folder)
     if lock is not None:
         os.close(lock)
+
+
+def _discard(folder: Path) -> None:
+    for earlier in folder.glob(f"{_SET_ASIDE}/*"):
+        if not (place := folder.parent / earlier.name).exists():
+            for companion in folder.glob(f"{_COMPANION}/*"):
+                companion.replace(folder.parent / companion.name)
+            earlier.rename(place)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _set_aside(path: Path, folder: Path) -> None:
+    """Into a scratch folder beside it. It comes back when that goes, unless its place is taken."""
+    folder.mkdir()
+    path.rename(folder / path.name)
 
 
 def _swap(first: Path, second: Path) -> bool:
@@ -78,13 +91,24 @@ def _swap(first: Path, second: Path) -> bool:
     return rename is not None and rename(*names, _RENAME_EXCHANGE) == 0
 
 
+def homes_of(file: Path) -> list[Path]:
+    """Where the files that it names may lie: its folder, and in a Hugging Face cache the blobs too."""
+    folder, blobs = file.parent.resolve(), file.resolve().parent
+    is_cached = blobs.name == "blobs" and folder.is_relative_to(blobs.with_name("snapshots"))
+    return [folder, blobs] if is_cached else [folder]
+
+
 def require_writable(path: Path) -> None:
     """Refuse now, before any long work, a path that could not be written later."""
     try:
+        with contextlib.suppress(FileNotFoundError):
+            path.stat()  # `exists` hides a loop of links, and `resolve` gives it a traceback.
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} is a device, pipe or socket. Choose another path.")
-        folder = next((parent for parent in path.resolve().parents if parent.exists()), path)
-        tempfile.TemporaryFile(dir=folder).close()
+        if os.path.ismount(path.resolve()):
+            raise InputError(f"{path} is a mount point, which cannot be replaced. Choose another path.")
+        # This also brings back what a killed run had set aside there.
+        Scratch(next(parent for parent in path.resolve().parents if parent.exists())).close()
     except OSError as error:
         kind = DiskFull if error.errno in NO_ROOM else InputError
         raise kind(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
@@ -116,6 +140,25 @@ def replacing(path: Path) -> Iterator[Path]:
             if new.is_dir() and path.is_dir():
                 if _swap(new, path):
                     return
-                (scratch / _SET_ASIDE).mkdir()
-                path.rename(scratch / _SET_ASIDE / path.name)  # It comes back unless the next step succeeds.
+                _set_aside(path, scratch / _SET_ASIDE)
             new.replace(path)
+
+
+@contextlib.contextmanager
+def replacing_pair(path: Path, companion: Path) -> Iterator[tuple[Path, Path]]:
+    """Like `replacing`, for a file and another beside it. An old one is never seen with a new one."""
+    for each in (path, companion):
+        if each.is_dir():
+            raise InputError(f"{each} is a folder. Choose another path.")
+        require_writable(each)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with Scratch(path.parent) as scratch:
+            (new := scratch / "new").mkdir()
+            yield new / path.name, new / companion.name
+            if path.exists():
+                _set_aside(path, scratch / _SET_ASIDE)
+                if companion.exists():
+                    _set_aside(companion, scratch / _COMPANION)
+            (new / companion.name).replace(companion)
+            (new / path.name).replace(path)

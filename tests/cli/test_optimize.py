@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -13,6 +15,8 @@ from graphfit.errors import InputError
 from graphfit.formats import read_model, write_model
 from graphfit.passes.registry import built_in_passes
 from graphfit.rewrite.testing import op_types, parse
+from tests.models import perceptron
+from tests.plan.plans import one_stage_plan
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 app = typer.Typer()
@@ -40,6 +44,29 @@ def test_the_summary_says_what_was_done_and_why_not(files):
     assert "merge_casts declined 1, first '[bold]back'" in text
     assert "Verified" in text
     assert op_types(read_model(files[-1])) == ["Cast", "Cast", "Div"]
+
+
+def test_control_characters_in_a_model_never_reach_the_terminal(tmp_path):
+    model = perceptron()
+    model.graph.node[2].op_type, model.graph.node[2].domain = "Clear\x1b[2J", "my"
+    model.opset_import.add(domain="my", version=1)
+    onnx.save(model, tmp_path / "in.onnx")
+    assert r"custom op my.Clear\x1b[2J" in run("optimize", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "0.npz"])
+def test_the_result_never_replaces_weights_or_samples(tmp_path, name):
+    onnx.save(perceptron(), model := tmp_path / "in.onnx", save_as_external_data=True, location="weights.bin")
+    np.savez(tmp_path / "0.npz", x=np.ones((1, 64)))
+    with pytest.raises(InputError, match="weights or its samples"):
+        run("optimize", model, "-o", tmp_path / name, "--samples", tmp_path)
+    assert "Verified" in run("optimize", model, "-o", model, "--samples", tmp_path)
+
+
+def test_the_result_never_replaces_a_file_of_a_plan(tmp_path):
+    stage = one_stage_plan(tmp_path / "plan", perceptron()).folder / "stage-0.onnx"
+    with pytest.raises(InputError, match="part of a plan"):
+        run("optimize", stage, "-o", stage)
 
 
 def test_json(files):

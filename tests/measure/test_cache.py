@@ -31,6 +31,13 @@ def test_the_size_limit_holds_and_a_huge_entry_evicts_nothing(tmp_path):
     assert len(kept) == 3 and set(tmp_path.rglob("*.zip")) == kept
 
 
+def test_only_its_own_entries_are_evicted(tmp_path):
+    (users := tmp_path / "measurements" / "2024.zip").parent.mkdir()
+    users.write_bytes(bytes(5000))
+    Cache(tmp_path, max_bytes=3500).put("a", 1)
+    assert users.exists()
+
+
 def test_runs_share_it_and_see_only_whole_entries(tmp_path):
     def run(number):
         cache, seen = Cache(tmp_path, max_bytes=3500), set()

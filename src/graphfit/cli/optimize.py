@@ -1,5 +1,6 @@
 """`graphfit optimize` and `graphfit passes`."""
 
+import contextlib
 import dataclasses
 import gc
 from pathlib import Path
@@ -9,6 +10,7 @@ import typer
 
 from graphfit.cli.output import JsonFlag, out, print_json, split_list
 from graphfit.errors import InputError
+from graphfit.report.text import plain
 
 if TYPE_CHECKING:
     from graphfit.passes import Pass
@@ -20,6 +22,27 @@ def _names(help: str) -> Any:
 
 
 PluginsFlag = Annotated[bool, typer.Option(help="Use the passes and plugins of installed packages.")]
+
+
+def _require_destination(output: Path, model: Path, samples: Path | None) -> None:
+    """The result may take the place of the model, but not that of another input or of a plan's file."""
+    from graphfit.files import require_writable
+    from graphfit.formats.onnx.weights import weight_files
+    from graphfit.plan.folder import MANIFEST, REPORT, Plan
+
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Give -o the path of a file.")
+    require_writable(output)
+    if not (place := output.resolve()).exists():
+        return
+    is_sample = samples and samples.exists() and samples.resolve() in (place, *place.parents)
+    if place in weight_files(model) or (is_sample and place.suffix.lower() in (".npz", ".npy", ".pb")):
+        raise InputError(f"{output} holds the model's weights or its samples. Choose another path.")
+    owned = []
+    with contextlib.suppress(InputError):
+        owned = [MANIFEST, REPORT, *Plan.open(place.parent).manifest.files]
+    if place.name in owned:
+        raise InputError(f"{output} is part of a plan. Choose another path.")
 
 
 def optimize(
@@ -48,11 +71,8 @@ def optimize(
 ) -> None:
     """Write a smaller, portable model with the same inputs, outputs and results."""
     from graphfit import pipeline
-    from graphfit.files import require_writable
 
-    if output.is_dir():
-        raise InputError(f"{output} is a folder. Give -o the path of a file.")
-    require_writable(output)
+    _require_destination(output, model, samples)
     result = pipeline.optimize(
         model,
         enable=enable or (),
@@ -76,7 +96,7 @@ def optimize(
     if json:
         print_json({"output": output, **dataclasses.asdict(result.report)})
     else:
-        out.print("\n".join(_describe(result.report, output, explain)), soft_wrap=True)
+        out.print(plain("\n".join(_describe(result.report, output, explain))), soft_wrap=True)
 
 
 def _parse_options(settings: list[str]) -> dict[str, dict[str, str]]:

@@ -70,7 +70,7 @@ class Cache:
 
     def _evict(self, folder: Path) -> None:
         total, entries = 0, []
-        for path in folder.glob("*.zip"):
+        for path in folder.glob("[0-9a-f]" * 64 + ".zip"):  # The folder may hold files of the user's too.
             with contextlib.suppress(FileNotFoundError):  # Another run may be evicting too.
                 entries.append((path, path.stat()))
         for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):

@@ -1,3 +1,5 @@
+import shutil
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -79,6 +81,14 @@ def test_a_model_can_be_written_over_its_own_files(tmp_path):
     write_model(model, path)
     assert_adds_weight(model)
     assert_adds_weight(read_model(path))
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copy])
+def test_the_weights_of_a_renamed_or_copied_model_are_not_written_over(tmp_path, move):
+    path = save_external(tmp_path, "model.onnx.data")
+    move(path, original := tmp_path / "original.onnx")
+    with pytest.raises(InputError, match=r"holds the weights of .*original\.onnx"):
+        write(read_model(original), path, max_file_bytes=0)
 
 
 def test_the_links_of_a_hugging_face_cache_are_followed(tmp_path):

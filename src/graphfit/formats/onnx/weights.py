@@ -1,7 +1,9 @@
 """Turns the tensors of a model that was just read into plain read-only arrays."""
 
+import contextlib
 import copy
 import math
+import mmap
 import os
 from pathlib import Path
 
@@ -10,7 +12,8 @@ import onnx
 import onnx_ir as ir
 
 from graphfit.errors import InputError, first_line
-from graphfit.formats.onnx import limits
+from graphfit.files import homes_of
+from graphfit.formats.onnx import limits, wire
 
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
@@ -67,10 +70,14 @@ def densify(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     return dense
 
 
-def _hub_blobs(folder: Path, model: Path) -> list[Path]:
-    """In a Hugging Face cache, a model and its weights are links from `snapshots` into `blobs`."""
-    blobs = model.parent
-    return [blobs] if blobs.name == "blobs" and folder.is_relative_to(blobs.with_name("snapshots")) else []
+def weight_files(model: Path) -> set[Path]:
+    """Where a model's external weights lie, without reading it. Empty for what is no model."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        if model.is_file():
+            with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                names = set(wire.locations(data))
+            return {Path(os.path.realpath(model.parent / os.fsdecode(name))) for name in names}
+    return set()
 
 
 class WeightLoader:
@@ -111,8 +118,7 @@ class WeightLoader:
 
     def _resolve(self, base_dir: str, location: str) -> Path:
         if self._model_path is not None:
-            folders = [self._model_path.parent.resolve()]
-            folders += _hub_blobs(folders[0], self._model_path.resolve())
+            folders = homes_of(self._model_path)
         elif base_dir:
             folders = [Path(base_dir).resolve()]
         else:

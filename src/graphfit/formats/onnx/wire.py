@@ -1,6 +1,7 @@
 """Just enough of the protobuf wire format to move weights without protobuf, which copies them twice."""
 
 import mmap
+import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -44,6 +45,13 @@ def split_weights(data: Buffer) -> tuple[bytes, dict[int, tuple[int, int]]]:
         model += [data[done:graph_tag], header(MODEL_GRAPH, sum(map(len, graph))), *graph]
         done = graph_end
     return b"".join([*model, data[done:]]), spans
+
+
+def locations(data: Buffer) -> Iterator[bytes]:
+    """The files that the tensors of a model name, at whatever depth they lie."""
+    for key in re.finditer(re.escape(header(1, 8) + b"location" + header(2, 0)[:1]), data):
+        length, start = _varint(data, key.end())
+        yield data[start : start + length]
 
 
 def _find(data: Buffer, position: int, end: int, field: int) -> Iterator[tuple[int, int, int]]:

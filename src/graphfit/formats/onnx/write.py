@@ -9,9 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from graphfit.errors import InputError, first_line
-from graphfit.files import replacing
+from graphfit.files import replacing, replacing_pair
 from graphfit.formats.onnx import maps, wire
 from graphfit.formats.onnx.infer import schema_of
+from graphfit.formats.onnx.weights import weight_files
 from graphfit.graph import walk
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's limit.
@@ -31,15 +32,18 @@ def write(model: ir.Model, path: Path, max_file_bytes: int = MAX_FILE_BYTES) -> 
     """Write one file, or past `max_file_bytes` a second one for the weights, named `<path>.data`."""
     proto, large = _lean_skeleton(model)
     chunks = _inline_chunks(proto, large)
-    with replacing(path) as scratch:
-        if _size(chunks) <= max_file_bytes or not large:
-            with scratch.open("wb") as file:
-                file.writelines(map(_buffer, chunks))
-            return
-        location = path.name + ".data"
-        with replacing(path.with_name(location)) as data_scratch, data_scratch.open("wb") as data:
-            proto.graph.initializer.extend(_write_external(*item, data, location) for item in large.items())
-            scratch.write_bytes(proto.SerializeToString())
+    if _size(chunks) <= max_file_bytes or not large:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            file.writelines(map(_buffer, chunks))
+        return
+    beside = path.with_name(f"{path.name}.data")
+    # A model that was copied or renamed still names the weights of its old path.
+    for other in path.parent.glob("*.[oO][nN][nN][xX]") if beside.exists() else ():
+        if beside.resolve() in weight_files(other) and not (path.exists() and path.samefile(other)):
+            raise InputError(f"{beside} holds the weights of {other}. Choose another output path.")
+    with replacing_pair(path, beside) as (scratch, data_scratch), data_scratch.open("wb") as data:
+        proto.graph.initializer.extend(_write_external(*item, data, beside.name) for item in large.items())
+        scratch.write_bytes(proto.SerializeToString())
 
 
 def skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
