@@ -115,7 +115,7 @@ def test_a_wrong_rule_shows_behind_a_draw_that_can_be_pinned():
 def test_outputs_that_hold_no_number_prove_nothing(tail):
     text = f"g (float[8] x) => (float[M] y) {{ s = Softsign(x)  e = Exp(s)  n = Neg(e)  {tail} }}"
     assert optimize(parse(text)).report.verification.status == "not verified"
-    with pytest.raises(InputError, match="'y' is empty or not finite"):
+    with pytest.raises(InputError, match="is empty or not finite"):
         run(approximate, text=text, lossy=True, samples=[{"x": f["x"][0]} for f in SAMPLES], max_error=0.1)
 
 
@@ -147,13 +147,21 @@ def test_a_lossy_pass_is_kept_only_within_the_budget():
     [
         ({}, "--max-error"),
         ({"max_error": 0.1}, "--samples"),
-        ({"max_error": 0.1, "samples": SAMPLES[:2]}, "at least"),
+        ({"max_error": 0.1, "samples": SAMPLES[:2] * 8}, "at least 4 distinct"),
         ({"max_error": float("nan"), "samples": SAMPLES}, "above 0"),
     ],
 )
 def test_a_budget_that_cannot_be_checked_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         run(approximate, lossy=True, **arguments)
+
+
+def test_a_lossy_pass_sees_none_of_the_samples_that_judge_it():
+    doubled = [feed for feed in SAMPLES for _ in range(2)]
+    errors = [
+        run(approximate, lossy=True, samples=s, max_error=0.9).report.lossy_error for s in (SAMPLES, doubled)
+    ]
+    assert errors[0] == errors[1] > 0.1
 
 
 def test_any_value_can_be_the_output():
@@ -169,3 +177,5 @@ def test_the_dump_holds_each_step_of_the_run_that_counted(tmp_path):
     names = sorted(path.name for path in tmp_path.iterdir())
     assert names == ["000-input.onnx", "001-dependency_optimization.onnx", "002-arithmetic_optimization.onnx"]
     assert [len(read_model(tmp_path / name).graph) for name in names] == [5, 4, 2]
+    with pytest.raises(InputError, match="The dump could replace"):
+        optimize(tmp_path / names[1], dump=tmp_path)

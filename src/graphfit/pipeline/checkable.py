@@ -83,7 +83,13 @@ def require_telling(
     names: Sequence[str], results: Iterable[Sequence[Any]], budgeted: Sequence[str] | None = None
 ) -> None:
     """Refuse samples on which any error would pass. By default, every output has a budget."""
-    for name in blank_outputs(names, results):
+    blank = blank_outputs(names, results)
+    if len(blank) == len(names):
+        raise InputError(
+            "Every output is empty or not finite on all the inputs that were tried, so the result cannot be "
+            "checked. Give samples on which the model gives numbers."
+        )
+    for name in blank:
         if budgeted is None or name in budgeted:
             raise InputError(
                 f"The output {name!r} is empty or not finite on every confirming sample, so its budget "

@@ -9,7 +9,9 @@ import onnx_ir as ir
 from graphfit.engines.contract import Feed
 from graphfit.errors import EngineError, InputError
 from graphfit.formats import dialect_of, read_model
+from graphfit.formats.samples import Samples
 from graphfit.measure import error as metrics
+from graphfit.measure.copies import apart_from, digest_of
 from graphfit.passes.registry import Pass
 from graphfit.pipeline.checkable import require_checkable, require_telling
 from graphfit.pipeline.replay import Replay
@@ -18,15 +20,20 @@ from graphfit.pipeline.schedule import Dump, Schedule
 from graphfit.pipeline.verify import run_sample
 from graphfit.rewrite.rewriter import Job
 
-MIN_SAMPLES = 4
+_MIN_SAMPLES = 4
 
 
 class Budget:
     """Half of the samples are for the passes to try things on. The other half confirm what they made."""
 
     def __init__(
-        self, original: ir.Model, samples: Sequence[Feed], max_error: float, distance: metrics.Distance
+        self, original: ir.Model, samples: Samples, max_error: float, distance: metrics.Distance
     ) -> None:
+        distinct = sorted({digest_of(feed): index for index, feed in enumerate(samples)}.values())
+        if len(distinct) < _MIN_SAMPLES:
+            raise InputError(f"A lossy pass needs at least {_MIN_SAMPLES} distinct samples, and better 32.")
+        [trial] = apart_from(distinct[1::2], [distinct[0::2]], samples)
+        self._trial, self._confirming = samples.take(trial), samples.take(distinct[1::2])
         require_checkable(original, "leave out the lossy passes")
         try:
             self._run_original = dialect_of(original).runner(original)
@@ -35,7 +42,6 @@ class Budget:
                 f"The model cannot be run here ({error}), so no error budget can be checked. "
                 "Leave out the lossy passes."
             ) from error
-        self._trial, self._confirming = samples[0::2], samples[1::2]
         names = [str(value.name) for value in original.graph.outputs]
         require_telling(names, (run_sample(self._run_original, feed) for feed in self._confirming))
         self._max_error, self._distance = max_error, distance

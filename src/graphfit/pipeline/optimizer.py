@@ -20,7 +20,7 @@ from graphfit.graph.ports import ports
 from graphfit.measure import error as metrics
 from graphfit.measure.worker import Worker
 from graphfit.passes.registry import Pass, Plugin
-from graphfit.pipeline.lossy import MIN_SAMPLES, Budget
+from graphfit.pipeline.lossy import Budget
 from graphfit.pipeline.replay import Replay
 from graphfit.pipeline.result import Optimized, Report, Verification
 from graphfit.pipeline.schedule import Dump, Schedule
@@ -67,6 +67,9 @@ def optimize(
     )
     lossy = [each for each in toggles.on if each.lossy and each.when != "tune"]
     distance = metrics.find_metric(metric)
+    steps = None if dump is None else Dump(Path(dump))
+    if steps and isinstance(model, str | os.PathLike) and steps.may_replace(Path(model)):
+        raise InputError(f"The dump could replace {model}. Choose another folder for it.")
 
     def read() -> ir.Model:
         return read_model(model) if outputs is None else _with_outputs(read_model(model), outputs)
@@ -84,7 +87,6 @@ def optimize(
         except EngineError as error:
             verdict = Verification("not verified", f"the original cannot be run here: {error}")
 
-        steps = None if dump is None else Dump(Path(dump))
         replay = Replay(
             lambda: unused.pop() if unused else read(),
             lambda schedule: schedule.whole_graph(hooked),
@@ -157,15 +159,13 @@ def _without(targets: Sequence[HookedTarget], exclude: Iterable[str]) -> list[Ho
     return [target for target in targets if target.name.lower() not in excluded]
 
 
-def _check_budget(lossy: Sequence[Pass], samples: Sequence[object] | None, max_error: float | None) -> None:
+def _check_budget(lossy: Sequence[Pass], samples: object, max_error: float | None) -> None:
     if max_error is not None and not max_error > 0:
         raise InputError(f"The error budget is {max_error}. Give a number above 0, such as 0.02.")
     if max_error is not None and samples is None:
         raise InputError("An error budget can only be checked on samples. Give --samples too.")
     if lossy and max_error is None:
         raise InputError(f"The pass {lossy[0].name} changes results. Give --max-error and --samples.")
-    if lossy and len(samples or ()) < MIN_SAMPLES:
-        raise InputError(f"The pass {lossy[0].name} needs at least {MIN_SAMPLES} samples, and better 32.")
 
 
 def _with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:

@@ -22,6 +22,10 @@ class Dump:
         self._folder = folder
         self._written: list[Path] = []
 
+    def may_replace(self, path: Path) -> bool:
+        steps = self._folder.glob("[0-9][0-9][0-9]-*")
+        return path.exists() and any(step.exists() and step.samefile(path) for step in steps)
+
     def write(self, rw: Rewriter, label: str) -> None:
         name = "".join(letter if letter.isalnum() else "_" for letter in label)
         self._written.append(self._folder / f"{len(self._written):03}-{name}{rw.dialect.suffix}")
