@@ -5,6 +5,7 @@ when its model is read, and that it keeps through every rewrite and file.
 """
 
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ def label_draws(graph: ir.Graph, opset: int) -> None:
             and not any(a.is_ref() for a in node.attributes.values())
         ):
             node.metadata_props.setdefault(_LABEL, str(zlib.crc32(str(node.name).encode())))
+
+
+def may_draw(path: Path) -> bool:
+    """Whether a file names a pinnable op. That is far quicker to see than its graph is to read."""
+    content = path.read_bytes() if path.suffix == ".onnx" else b""
+    return b"RandomNormal" in content or b"RandomUniform" in content
 
 
 def is_pinnable(node: ir.Node) -> bool:
