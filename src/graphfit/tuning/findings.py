@@ -17,9 +17,13 @@ _NOISE = 1.1  # Times that differ by less may be equal.
 
 
 def final_race(search: Search) -> dict[Candidate, Timing]:
-    """Time the incumbent beside all baselines once more. One that wins here takes over."""
+    """Time the incumbent beside the runner-up and all baselines once more. One that wins takes over."""
     referee = search.referee
-    trials = [referee.best, *(t for t in search.baselines if t is not referee.best and t.failure is None)]
+    # One disturbed race may have crowned a slower candidate.
+    verified = (t for t in referee.trials.values() if t.is_verified and t.seconds and t is not referee.best)
+    runner_up = sorted((t for t in verified if t.size <= referee.max_bytes), key=Trial.rank)[:1]
+    rivals = (t for t in (*runner_up, *search.baselines) if t.failure is None)
+    trials = list({t.candidate: t for t in (referee.best, *rivals)}.values())
     timed = {}
     with contextlib.suppress(EngineError, OutOfTime):
         timings = referee.timings(trials, effort=2)
