@@ -1,13 +1,13 @@
 """A plan whose random draws are pinned, so that its results can be held against another's."""
 
-import weakref
+from pathlib import Path
 
 import msgspec
 
-from graphfit.files import Scratch
 from graphfit.formats import dialect_of, read_model, write_model
 from graphfit.formats.onnx.draws import may_draw
 from graphfit.plan.folder import Plan, describe_file
+from graphfit.tuning.packing import in_temporary_folder
 
 
 def with_pinned_draws(plan: Plan) -> Plan:
@@ -17,11 +17,12 @@ def with_pinned_draws(plan: Plan) -> Plan:
     plan.require_intact(*names)
     if not any(may_draw(plan.folder / name) for name in names):
         return plan
-    scratch = Scratch()
-    for name in names:
-        model = read_model(plan.folder / name)
-        write_model(dialect_of(model).pinned(model), scratch.path / name)
-    files = {path.name: describe_file(path) for path in scratch.path.iterdir()}
-    pinned = Plan(msgspec.structs.replace(plan.manifest, files=files), scratch.path)
-    weakref.finalize(pinned, scratch.close)
-    return pinned
+
+    def write(folder: Path) -> Plan:
+        for name in names:
+            model = read_model(plan.folder / name)
+            write_model(dialect_of(model).pinned(model), folder / name)
+        files = {path.name: describe_file(path) for path in folder.iterdir()}
+        return Plan(msgspec.structs.replace(plan.manifest, files=files), folder)
+
+    return in_temporary_folder(write)
