@@ -12,6 +12,7 @@ from graphfit.rewrite import Declined, Rewriter
 # TFLite's FULLY_CONNECTED is a Gemm, unless its input has more than two axes.
 LINEAR = ("Conv", "ConvTranspose", "FULLY_CONNECTED", "Gemm", "MatMul")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
+LANES = 16  # The output channels that engines compute at once.
 _MAX_COPIED_BYTES = 1 << 20
 
 

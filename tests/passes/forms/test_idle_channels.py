@@ -74,18 +74,89 @@ def test_channels_that_may_matter_stay(before):
     assert_declines(drop_idle_channels, before, None)
 
 
-def test_a_tflite_block_loses_idle_channels():
+def faint(middle, opset=18, **more):
+    """Without a bias, and read just faintly enough to count as idle."""
+    text = f"g (float[N,3,5,5] x) => (float[N,4,H,W] y) {{ a = Conv(x, up) {middle} y = Conv(b, down) }}"
+    layers = {"up": weights(48, 3, 1, 1, axis=0), "down": weights(4, 48, 1, 1, axis=1, idle=2e-3)}
+    return model(text, opset, **layers, **more)
+
+
+HUGE_WHERE_IDLE = np.where(IDLE, 1e7, 1).astype(np.float32)[:, None, None]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        faint("b = Mul(a, s)", s=HUGE_WHERE_IDLE),
+        faint("b = Div(a, s)", s=1 / HUGE_WHERE_IDLE),
+        faint("b = PRelu(a, s)", s=HUGE_WHERE_IDLE),
+        faint("b = Conv<group=48>(a, s)", s=HUGE_WHERE_IDLE[:, None]),
+        faint("b = Add(a, t)", t=(48, 1, 1)),
+        faint("b = Sub(t, a)", t=np.float32(1)),
+        faint("b = Sigmoid(a)"),
+        faint("g = Sigmoid(a) h = Exp(a) b = Mul(g, h)"),
+        faint("b = Clip(a, low)", low=np.float32(1)),
+        faint("b = Clip<max=-1.0>(a)", opset=7),
+        faint("b = Mul(a, s)", s=np.where(IDLE, np.inf, 1).astype(np.float32)[:, None, None]),
+    ],
+    ids=[
+        "mul",
+        "div",
+        "prelu",
+        "depthwise",
+        "add",
+        "sub",
+        "sigmoid",
+        "gates",
+        "clip",
+        "old clip",
+        "infinity",
+    ],
+)
+def test_channels_that_are_revived_on_the_way_stay(before):
+    assert_declines(drop_idle_channels, before, None)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        faint("b = Mul(a, s)", s=(48, 1, 1)),
+        faint("g = Sigmoid(a) b = Mul(a, g)"),
+        faint("e = Erf(a) g = Add(e, one) b = Mul(g, a)", one=np.float32(1)),
+        faint("b = Clip(a, low, high)", low=np.float32(0), high=np.float32(6)),
+        faint("b = Clip<min=0.0>(a)", opset=7),
+    ],
+    ids=["mul", "swish", "gelu", "relu6", "old clip"],
+)
+def test_channels_that_stay_faint_on_the_way_go(before):
+    assert_thinned(before)
+
+
+def test_a_constant_that_moves_the_channels_to_another_axis_keeps_them():
+    text = "g (float[48,3,2] x) => (float[1,4,48,2] y) { a = Conv(x, up) b = Mul(a, s) y = Conv(b, down) }"
+    layers = {"up": weights(48, 3, 1, axis=0), "down": weights(4, 48, 1, 1, axis=1)}
+    assert_declines(drop_idle_channels, model(text, s=(1, 1, 1, 1), **layers), None)
+
+
+@pytest.mark.parametrize("inputs", [3, 1], ids=["a convolution", "a depth multiplier"])
+def test_a_tflite_block_loses_idle_channels(inputs):
     pytest.importorskip("ai_edge_litert")
-    from tests.tflite_models import RELU, Net, assert_same_outputs
+    from tests.tflite_models import RELU, SAME, Net, assert_same_outputs, tfl
 
     net = Net()
-    wide = net.conv(net.conv(net.input(-1, 6, 6, 3), 48, activation=RELU), None, 3, activation=RELU)
+    x = net.input(-1, 6, 6, inputs)
+    if inputs == 1:
+        options = tfl.DepthwiseConv2DOptionsT(SAME, 1, 1, 48, RELU)
+        x = net.op("DEPTHWISE_CONV_2D", [x, weights(1, 3, 3, 48), weights(48)], (-1, 6, 6, 48), options)
+    else:
+        x = net.conv(x, 48, activation=RELU)
+    wide = net.conv(x, None, 3, activation=RELU)
     before = read_model(net.file(net.conv(wide, 4)))
     dialect = dialect_of(before)
     dialect.infer_shapes(before)
     up, _, down = dialect.layers(before)
-    faint = np.where(IDLE, 1e-7, 1).astype(np.float32)
-    scaled = [(up, faint[:, None, None]), (down, faint[:, None])]
+    shares = np.where(IDLE, 1e-7, 1).astype(np.float32)
+    scaled = [(up, shares[:, None, None]), (down, shares[:, None])]
     dialect.reweigh(before, [dataclasses.replace(each, weights=each.weights * by) for each, by in scaled])
     after = run_hooks(before, [drop_idle_channels])
     dialect.infer_shapes(after)

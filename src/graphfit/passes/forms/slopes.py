@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from graphfit.rewrite import Replacement, Rewriter, rule
+from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 
 @rule(root="PRelu", bit_exact=False)
@@ -12,5 +12,7 @@ def spell_out_prelu(node: ir.Node, rw: Rewriter) -> Replacement:
     x, slopes = node.inputs[0], rw.constant(node.inputs[1])
     if slopes is None or slopes.size == 1 or slopes.dtype != np.float32:
         return None
+    if rw.opset < 8:
+        return Declined("Min does not broadcast before opset 8")
     below = rw.op("Min", x, rw.tensor(np.float32(0)))
     return rw.op("Add", x, rw.op("Mul", below, rw.tensor(slopes - 1)))

@@ -4,11 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.formats.tflite.attributes import op_of
-from graphfit.passes.linear import linear_at
+from graphfit.passes.linear import LANES, linear_at
 from graphfit.rewrite import Replacement, Rewriter, rule
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
-LANES = 16  # The output channels that engines compute at once.
 
 
 def is_bias(value: ir.Value) -> bool:
@@ -16,7 +15,7 @@ def is_bias(value: ir.Value) -> bool:
     return any(index == 2 and op_of(node) in _CONVOLUTIONS for node, index in uses)
 
 
-@rule(root=["Conv", *_CONVOLUTIONS])
+@rule(root="Conv")
 def own_bias(node: ir.Node, rw: Rewriter) -> Replacement:
     """A convolution gets a copy of a bias that it shares, which OpenVINO would add in a step of its own."""
     bias = node.inputs[2] if op_of(node) and len(node.inputs) > 2 else None
@@ -26,7 +25,7 @@ def own_bias(node: ir.Node, rw: Rewriter) -> Replacement:
     return rw.like(node, *node.inputs[:2], rw.tensor(array)).outputs
 
 
-@rule(root=["Conv", "CONV_2D"], bit_exact=False)
+@rule(root="Conv", bit_exact=False)
 def compute_neighbours_at_once(node: ir.Node, rw: Rewriter) -> Replacement:
     """A convolution with few outputs -> a wider one whose channels are neighbouring pixels, and a Reshape."""
     layer, shape = linear_at(rw, node) if op_of(node) == "CONV_2D" else None, rw.shape(node.outputs[0])

@@ -3,8 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from graphfit.formats.tflite.attributes import op_of
-from graphfit.passes.tflite.convolutions import LANES
+from graphfit.passes.linear import LANES
 from graphfit.rewrite import Replacement, Rewriter, rule
 
 _DOUBLING = np.array([[0.25, 0.75, 0], [0, 0.75, 0.25]], np.float32)  # [new pixel, old neighbour]
@@ -19,11 +18,11 @@ def _doubled_across(rw: Rewriter, x: ir.Value | None, width: int, channels: int)
     )
 
 
-@rule(root=["Resize", "RESIZE_BILINEAR"], bit_exact=False)
+@rule(root="RESIZE_BILINEAR", bit_exact=False)
 def resize_whole_rows(node: ir.Node, rw: Rewriter) -> Replacement:
     """A bilinear Resize of few channels -> one across, and one down whose channels are whole rows."""
     x = node.inputs[0]
-    if op_of(node) != "RESIZE_BILINEAR" or rw.dtype(x) != ir.DataType.FLOAT:
+    if rw.dtype(x) != ir.DataType.FLOAT:
         return None
     shapes = (rw.shape(x) or ())[1:], (rw.shape(node.outputs[0]) or ())[1:3]
     sizes = [size for shape in shapes for size in shape if isinstance(size, int)]

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.formats.tflite.attributes import op_of
-from graphfit.passes.tflite.convolutions import LANES
+from graphfit.passes.linear import LANES
 from graphfit.rewrite import Rewriter
 
 _KEEPING_ZEROS = ("ADD", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "RELU", "RELU6")
@@ -73,10 +73,12 @@ def absorb_channel_pads(rw: Rewriter) -> None:
     for pad in graph:
         x, extra = pad.inputs[0] if pad.inputs else None, _added_channels(rw, pad)
         group = _alike(rw, x, extra) if x and 0 < extra <= -_channels(rw, x) % LANES else None
+        if group is None:
+            continue
         twins: dict[ir.Value | None, ir.Value | None] = {}
-        touched = {node for value in group or () for node in (value.producer(), *value.consumers())}
-        for node in [each for each in graph if each in touched] if group else ():
-            data, is_inside = _data(node), node.outputs[0] in (group or ())
+        touched = {node for value in group for node in (value.producer(), *value.consumers())}
+        for node in [each for each in graph if each in touched]:
+            data, is_inside = _data(node), node.outputs[0] in group
             with rw.before(node):
                 operands = [twins.get(value, value) for value in data]
                 result = _widened(rw, node, operands, extra * (data[0] in twins), extra * is_inside)
