@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,11 @@ DENSE = "g (float[B,4] x) => (float[B,4] y) { y = Softmax<axis=%d>(x) }"
 
 def policies_for(model, feeds, mask=None, threads=2, runs=None):
     call = dialect_of(model).runner(runs or model)
-    return row_policies(model, call, feeds, mask=mask, threads=threads)
+    return row_policies(model, partial(proof_of, model), call, feeds, mask=mask, threads=threads)
+
+
+def rebatched_for(model, feeds):
+    return rebatched(model, proof_of(model, None), feeds)
 
 
 def test_pooled_batches_are_trimmed_with_and_without_replicas():
@@ -84,19 +90,19 @@ def test_a_wrong_mask_name_lists_the_right_ones():
 
 def test_single_rows_are_rebatched_under_the_mask():
     model, feeds = encoder(MEAN, POOLED), [padded([2 + seed % 9], seed=seed) for seed in range(30)]
-    batches, run = rebatched(model, feeds), dialect_of(model).runner(model)
+    batches, run = rebatched_for(model, feeds), dialect_of(model).runner(model)
     assert [len(batch["ids"]) for batch in batches] == [2, 7, 16]
     together = np.concatenate([run(batch)[0] for batch in batches])
     np.testing.assert_allclose(together, np.concatenate([run(feed)[0] for feed in feeds[:25]]), 1e-4, 1e-4)
 
 
 def test_batches_are_rebatched_into_unpadded_single_rows():
-    singles = [feed for feed in rebatched(encoder(), BATCHES) if len(feed["ids"]) == 1]
+    singles = [feed for feed in rebatched_for(encoder(), BATCHES) if len(feed["ids"]) == 1]
     assert [feed["mask"].tolist() for feed in singles] == [[[1] * n] for n in (9, 4, 3, 8)]
 
 
 def test_only_rows_of_one_shape_are_stacked_without_a_mask():
     feeds = [{"x": np.ones((1, width), np.float32)} for width in (3, 3, 4, 3, 4)]
     model = parse("g (float[B,W] x) => (float[B,W] y) { y = Softmax(x) }")
-    assert [feed["x"].shape for feed in rebatched(model, feeds)] == [(2, 3), (2, 4)]
-    assert rebatched(parse(DENSE % 0), feeds) == []
+    assert [feed["x"].shape for feed in rebatched_for(model, feeds)] == [(2, 3), (2, 4)]
+    assert rebatched_for(parse(DENSE % 0), feeds) == []

@@ -58,7 +58,7 @@ def test_running_close_calls_again_removes_most_of_a_classifiers_error(search_of
     referee, candidate = search.referee, all_in_int8(search)
     [plain] = referee.race([candidate])
     assert not referee.verify(plain)
-    close = close_calls(referee, candidate)
+    close = close_calls(referee, candidate, [])
     rule = close.rules()[-1]
     assert rule in close._promising(plain)
     referring = referee.enter(dataclasses.replace(candidate, referring=rule))
@@ -95,7 +95,7 @@ def test_errors_that_all_samples_share_give_no_referral(search_of):
     search = search_of(perceptron(), samples=samples(64, 16, 64), max_error=0.001, targets="ort:cpu")
     candidate = all_in_int8(search)
     assert not search.referee.verify(search.referee.race([candidate])[0])
-    assert close_calls(search.referee, candidate) is None
+    assert close_calls(search.referee, candidate, []) is None
 
 
 def test_a_lossy_route_keeps_the_samples_sizes_until_others_were_checked(search_of):

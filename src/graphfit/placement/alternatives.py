@@ -23,6 +23,11 @@ class Placement(msgspec.Struct, frozen=True):
     recipes: tuple[tuple[int, int], ...] = ()  # (site, recipe) for the sites in int8.
 
     @property
+    def lead(self) -> Alternative:
+        """The one that most pieces take."""
+        return max(self.pieces, key=self.pieces.count)
+
+    @property
     def is_exact(self) -> bool:
         return not self.recipes and all(each.precision == "float32" for each in self.pieces)
 

@@ -72,7 +72,11 @@ class Layout:
             )
         else:
             self.cuts = [0, len(self.nodes)]  # No piece would own an output that no node of its own makes.
-        self.pieces = [range(*ends) for ends in itertools.pairwise(self.cuts)]
+
+    @property
+    def pieces(self) -> list[range]:
+        """The positions of each one's nodes."""
+        return [range(*ends) for ends in itertools.pairwise(self.cuts)]
 
     @cached_property
     def _site_nodes(self) -> list[list[int]]:

@@ -96,17 +96,21 @@ def remove_files(folder: Path, keep: Iterable[Route]) -> None:
 
 class Builder:
     def __init__(self, layout: Layout, folder: Path, toggles: Toggles) -> None:
-        self.layout, self._folder, self._toggles = layout, folder, toggles
-        self.recipes: Sequence[SiteRecipes | None] = []
+        self.layout, self._folder, self.toggles = layout, folder, toggles
+        self.recipes = []
         self._ports: dict[str, tuple[list[str], list[str]]] = {}
         self._sizes: dict[Sizes, dict[str, list[int | None]]] = {}
 
     @property
-    def recipes_digest(self) -> str:
-        forms = (form for each in self.recipes if each for form in (*each.static, *each.dynamic))
-        return hashlib.sha256(
-            b"".join(form.bias.tobytes() + form.scale.tobytes() for form in forms)
-        ).hexdigest()
+    def recipes(self) -> Sequence[SiteRecipes | None]:
+        """By site. Setting them also sets `recipes_digest`, which goes into each candidate's key."""
+        return self._recipes
+
+    @recipes.setter
+    def recipes(self, recipes: Sequence[SiteRecipes | None]) -> None:
+        forms = (form for each in recipes if each for form in (*each.static, *each.dynamic))
+        content = b"".join(form.bias.tobytes() + form.scale.tobytes() for form in forms)
+        self._recipes, self.recipes_digest = recipes, hashlib.sha256(content).hexdigest()
 
     def target_of(self, alternative: Alternative) -> EngineTarget:
         target = self.layout.targets.get(alternative.target) or default_registry().find(alternative.target)
@@ -126,9 +130,8 @@ class Builder:
             stages, Guard(shapes={name: list(sizes) for name, sizes in settings.shapes}), settings.rows
         )
 
-    def is_changed_by(self, form: Form, placement: Placement, settings: Settings) -> bool:
-        models = (self._model(run, settings) for run in runs_of(self.layout, placement))
-        return any(rewritten(model, form, self._toggles) for model in models)
+    def stage_models(self, placement: Placement, settings: Settings) -> list[ir.Model]:
+        return [self._model(run, settings) for run in runs_of(self.layout, placement)]
 
     def _stage(self, run: Run, settings: Settings) -> Stage:
         target = self.target_of(run.alternative)
@@ -204,7 +207,7 @@ class Builder:
             ]
             dialect_of(model).quantize(model, layers, target.int8_style())
         for form in (form for form in FORMS if form.name in settings.forms):
-            model = rewritten(model, form, self._toggles) or model
+            model = rewritten(model, form, self.toggles) or model
         for phase in (Phase.PIECE, Phase.MERGED, Phase.BUILD):
-            model = run_phase(model, phase, [target], self._toggles)
+            model = run_phase(model, phase, [target], self.toggles)
         return model

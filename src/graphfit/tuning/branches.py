@@ -62,8 +62,7 @@ def find_branches(nodes: Sequence[ir.Node], work: Sequence[int]) -> list[list[in
 def _fastest_of_each_device(trials: Sequence[Trial]) -> list[Alternative]:
     found: dict[str, Alternative] = {}
     for trial in sorted(trials, key=Trial.rank):
-        pieces, builder = trial.candidate.placement.pieces, trial.candidate.builder
-        lead = max(pieces, key=pieces.count)
+        lead, builder = trial.candidate.placement.lead, trial.candidate.builder
         if trial.failure is None and trial.load <= 1 and not trial.candidate.placement.recipes:
             found.setdefault(builder.target_of(lead).device, lead)
     return list(found.values())
@@ -91,7 +90,6 @@ def side_by_side(
     model.graph.extend(nodes[position] for part in parts for position in part)  # Moves each to the end.
     layout = Layout(f"{old.name} side-by-side", model, list(old.targets.values()), typical_shapes)
     layout.cuts = sorted({0, *itertools.accumulate(map(len, parts))})
-    layout.pieces = [range(*ends) for ends in itertools.pairwise(layout.cuts)]
     # Without int8, layers that read one input may part, unlike in `layout.crossing`.
     if not np.isfinite(crossing_bytes(layout.model.graph, [])[layout.cuts[1:-1]]).all():
         return []

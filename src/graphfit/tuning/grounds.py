@@ -141,7 +141,7 @@ class Grounds:
 
     def _reformed(self, ground: Candidate, clock: Clock) -> Candidate:
         """Try each form that changes the layers, on top of those that paid."""
-        lead = max(ground.placement.pieces, key=ground.placement.pieces.count)
+        lead = ground.placement.lead
         for form in self.forms(after_int8=False):
             layout = ground.builder.layout
             if clock.left < 0 or layout.name == ORIGINAL:

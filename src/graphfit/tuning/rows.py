@@ -85,6 +85,7 @@ def ignoring_masked(model: ir.Model, mask: str) -> Ignore:
 
 def row_policies(
     model: ir.Model,
+    prove: Callable[[str | None], RowProof],
     call: Call,
     feeds: Sequence[Feed],
     *,
@@ -94,7 +95,8 @@ def row_policies(
 ) -> tuple[list[Rows], list[str]]:
     """The policies to measure on this traffic, and a sentence for each thing that was refused.
 
-    `call` runs the model exactly, up to `tolerance`. Past one thread, the last policy has replicas.
+    `prove` is `proof_of` for this model, and is spared where the traffic has no use for a proof. `call` runs
+    the model exactly, up to `tolerance`. Past one thread, the last policy has replicas.
     """
     if mask is not None:
         mask_input(model, mask)
@@ -103,7 +105,7 @@ def row_policies(
     may_be_padded = any(_ends_in_zero(feed.get(name)) for feed in feeds for name in inputs)
     if not batches and not may_be_padded:
         return [], []
-    proof, probe = proof_of(model, mask), _Probe(model, call, inputs, tolerance)
+    proof, probe = prove(mask), _Probe(model, call, inputs, tolerance)
     if fault := probe.fault_of_rows(batches) if proof.independent else proof.reason:
         return [], [f"Batches are not regrouped: {fault}."]
     trimming, fault = _trimming(proof, probe, inputs, feeds, mask) if may_be_padded else (None, None)
@@ -140,9 +142,8 @@ def _trimming(
     ), None
 
 
-def rebatched(model: ir.Model, feeds: Sequence[Feed]) -> list[Feed]:
+def rebatched(model: ir.Model, proof: RowProof, feeds: Sequence[Feed]) -> list[Feed]:
     """A few feeds made of the rows of `feeds`, in shapes that none of them has. Empty without the proof."""
-    proof = proof_of(model, None)
     if not proof.independent:
         return []
     inputs, padding, rows = _input_names(model), proof.padding, []

@@ -5,24 +5,18 @@ import logging
 import math
 from pathlib import Path
 
-import msgspec
-
 from graphfit.errors import InputError
-from graphfit.formats import dialect_of, write_model
-from graphfit.measure.bench import Workplace
+from graphfit.formats import dialect_of
 from graphfit.measure.clock import Clock
 from graphfit.measure.lab import Lab
 from graphfit.measure.worker import Worker
 from graphfit.pipeline import optimize
-from graphfit.pipeline.checkable import require_telling
 from graphfit.pipeline.result import Report
 from graphfit.placement.alternatives import Costs, Link
 from graphfit.placement.merge import Builder
-from graphfit.plan.schema import Route, Stage
-from graphfit.tuning import study
+from graphfit.tuning import preparation, study
 from graphfit.tuning.branches import side_by_side
 from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial, options_of
-from graphfit.tuning.examiner import Protocol
 from graphfit.tuning.finishing import finish
 from graphfit.tuning.grounds import Grounds
 from graphfit.tuning.journal import Journal, cache_for
@@ -31,11 +25,9 @@ from graphfit.tuning.referee import Referee
 from graphfit.tuning.referral import close_calls
 from graphfit.tuning.request import Request
 from graphfit.tuning.shaping import Shaping
-from graphfit.tuning.traffic import Parts
 
 _log = logging.getLogger("graphfit")
 TIMING_SECONDS = 0.25  # For each candidate in a race.
-_MAX_TIMING_FEEDS = 16
 _INT8_REACH = 4  # Int8 cannot make up for a target that is this much slower than the incumbent.
 
 
@@ -53,67 +45,19 @@ class Search:
         self.optimization: Report | None = None
         self.studied: tuple[Builder, Costs] | None = None
 
-        inputs, outputs = [port.name for port in request.inputs], [port.name for port in request.outputs]
-        dialect = request.dialect
-        write_model(request.model, folder / (file := f"original{dialect.suffix}"))
-        stage = Stage(dialect.reference_target, inputs, outputs, file, threads=request.threads)
-        self.as_written = Route([stage])
-        self.reference = Route([msgspec.structs.replace(stage, options=dialect.reference_options())])
-        if has_draws := any(map(dialect.is_random, request.model.graph)):
-            request.notes.append(
-                "The model draws random numbers. Errors and times were measured with the same draws for all "
-                "runners. The plan draws new ones on each call."
-            )
-        place = Workplace(folder, [name for name in inputs if name not in self.unfed], outputs, has_draws)
-        self.lab = Lab(worker, place, request.samples, self.reference)
-        protocol, timed = self._protocol(self._original_seconds())
-        if confirming := protocol.parts.confirmation:
-            limits = zip(outputs, request.judge.limits, strict=True)
-            budgeted = [name for name, limit in limits if limit != request.rounding]
-            require_telling(outputs, map(self.lab.original_outputs, confirming), budgeted)
-        journal = self._journal = Journal(self._cache)
-        self.referee = Referee(self.lab, request.judge, protocol, list(request.samples.take(timed)), journal)
+        self.as_written, self.reference = preparation.write_original(request, folder)
+        place = preparation.workplace(request, folder, self.unfed)
+        self.lab = lab = Lab(worker, place, request.samples, self.reference)
+        seconds = preparation.time_original(request, lab, self._cache)
+        protocol = preparation.protocol_for(request, seconds, TIMING_SECONDS)
+        preparation.require_checkable_budget(request, lab, protocol.parts)
+        timed, self._journal = preparation.samples_to_time(request, seconds), Journal(self._cache)
+        self.referee = Referee(lab, request.judge, protocol, list(request.samples.take(timed)), self._journal)
         typical_shapes = request.traffic.shapes[timed[len(timed) // 2]]
         self.grounds = Grounds(request, self.referee, self.shaping, folder, typical_shapes)
 
     def remember(self) -> None:
         self._journal.store()
-
-    def _original_seconds(self) -> float:
-        """For a typical sample. The first run also proves that the model runs at all."""
-        request, watch = self.request, Clock()
-        [typical] = request.traffic.spread(list(request.traffic.sizes), 1)
-        self.lab.original_outputs(typical)
-        self.lab.patience = min(60, 15 + request.options.time_limit / 5) + 50 * watch.elapsed
-        if (seconds := self._cache.get("seconds", float)) is None:  # It decides the parts, so it must repeat.
-            watch = Clock()
-            self.lab.run_original(request.samples[typical])
-            self._cache.put("seconds", seconds := watch.elapsed)
-        return seconds
-
-    def _protocol(self, seconds: float) -> tuple[Protocol, list[int]]:
-        """Also the samples to time."""
-        request, traffic = self.request, self.request.traffic
-        everything, groups, limit = list(traffic.sizes), traffic.groups(), request.options.time_limit
-        affordable = max(8, int(0.05 * limit / seconds) // 4 * 4)  # Runs of the original for each part.
-        if request.parts:
-            calibration, search, confirmation = request.parts
-            parts = Parts(calibration[: 2 * affordable], search[:affordable], confirmation[:affordable])
-        else:
-            parts = Parts([], traffic.spread(everything, min(affordable // 4, 32)), [])
-        # Engines are slower when the shape differs from the last call's, so varied samples are timed in turn.
-        is_varied = len(set(traffic.sizes.values())) > 1
-        count = max(3 if is_varied else 1, min(_MAX_TIMING_FEEDS if is_varied else 4, int(0.1 / seconds)))
-        timed = traffic.spread(everything, count)
-        protocol = Protocol(
-            parts,
-            groups if len(groups) > 1 else (),
-            request.rounding,
-            request.max_bytes,
-            callers=request.threads if request.options.objective == "throughput" else 1,
-            timing_seconds=min(TIMING_SECONDS, limit / 200),
-        )
-        return protocol, timed if request.has_samples else [max(everything, key=traffic.sizes.__getitem__)]
 
     def run(self) -> None:
         self._baselines()

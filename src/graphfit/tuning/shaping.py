@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -36,6 +36,7 @@ def least_padding(lengths: Sequence[int]) -> list[int]:
 class Shaping:
     def __init__(self, request: Request, frozen_model: ir.Model) -> None:
         self._request, self._model = request, frozen_model
+        self._prove = cache(partial(proof_of, frozen_model))
 
     def _feeds(self, indices: Sequence[int], count: int) -> Sequence[Feed]:
         return self._request.samples.take(self._request.traffic.spread(indices, count))
@@ -54,6 +55,7 @@ class Shaping:
         feeds = list(self._feeds(list(request.traffic.sizes), 8))
         policies, refusals = row_policies(
             self._model,
+            self._prove,
             exact,
             feeds,
             mask=request.options.mask,
@@ -70,7 +72,7 @@ class Shaping:
             port.shape and len(port.shape) == 2 and not isinstance(port.shape[1], int) for port in ports
         ):
             return None
-        padding = proof_of(self._model, self._request.options.mask).padding
+        padding = self._prove(self._request.options.mask).padding
         return padding if padding and len(padding.inputs) == len(self._model.graph.inputs) else None
 
     @cached_property
@@ -93,4 +95,4 @@ class Shaping:
         )
         if not (self._request.has_samples and has_free_batch):
             return []
-        return rebatched(self._model, list(self._feeds(indices, 9)))
+        return rebatched(self._model, self._prove(None), list(self._feeds(indices, 9)))
