@@ -1,4 +1,4 @@
-from graphfit.passes.memory import MEMORY, estimated_peak_bytes
+from graphfit.passes.memory import MEMORY, _Lives
 from graphfit.rewrite import Rewriter
 from graphfit.rewrite.testing import assert_declines, assert_rewrites
 from tests.passes.builders import model
@@ -10,7 +10,7 @@ WIDE = """g (float[100] x, bool c) => (float[1] y) {{
 def peak(graph):
     rw = Rewriter(graph)
     rw.update_facts()
-    return estimated_peak_bytes(rw)
+    return _Lives(rw).peak(range(len(rw.model.graph)))
 
 
 def test_each_large_value_is_reduced_before_the_next_is_made():

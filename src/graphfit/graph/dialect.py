@@ -34,9 +34,7 @@ class Dialect(abc.ABC):
     engine: str  # The engine whose results count as right, and which runs every op.
     channel_axis = 1  # Of what convolutions, pools and resizing ops read and make.
     softmax_has_axis = True  # Otherwise it works on the last axis only.
-    has_scaled_tensors = (
-        False  # Quantized ops take integers that state their scales, and are no floats in QDQ.
-    )
+    has_scaled_tensors = False  # Quantized ops take integers that state their scales, not floats in QDQ.
     has_grouped_scales = False  # Whether a row of int8 weights may have a scale for each group of inputs.
 
     @property

@@ -17,6 +17,16 @@ def permutation(rw: Rewriter, transpose: ir.Node) -> list[int] | None:
     return None if rank is None else list(reversed(range(rank)))
 
 
+def matrices_transposed(rank: int) -> list[int]:
+    """The permutation that swaps the last two axes."""
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
+def spatial_axes(rw: Rewriter, rank: int) -> list[int]:
+    """Those that a window slides over."""
+    return [axis for axis in range(1, rank) if axis != rw.dialect.channel_axis % rank]
+
+
 def source_axis(rw: Rewriter, node: ir.Node, axis: int) -> int | None:
     """The input axis that a MOVING op hands on, whole and alone, as `axis` of its output."""
     if rw.kind(node) == "Transpose":

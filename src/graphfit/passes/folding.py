@@ -14,17 +14,7 @@ _COMPUTED_WIDE = (
     kinds.UNARY | kinds.ARITHMETIC | kinds.REDUCTIONS | {"Where", "Gemm", "LogSoftmax", "MatMul", "Softmax"}
 )
 # They can turn a few numbers into any amount, so their size must be known before they run.
-_SWELLING = {
-    "ConstantOfShape",
-    "ConvTranspose",
-    "Expand",
-    "OneHot",
-    "Pad",
-    "Range",
-    "Resize",
-    "Tile",
-    "Upsample",
-}
+_SWELLING = kinds.named("ConstantOfShape ConvTranspose Expand OneHot Pad Range Resize Tile Upsample")
 _UNROUNDED = "graphfit.unrounded"
 _MAX_UNROUNDED_ELEMENTS = 1 << 16
 

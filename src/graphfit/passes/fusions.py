@@ -16,8 +16,12 @@ from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 Polynomial = dict[tuple[int, int], float]
 
 _MAX_DEPTH = 6
-TANH_FACTOR = math.sqrt(2 / math.pi)
+_TANH_FACTOR = math.sqrt(2 / math.pi)
 GELU: Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
+GELU_GATES: dict[str, Polynomial] = {  # By the kind of the gate: its argument.
+    "Erf": {(1, 0): math.sqrt(0.5)},
+    "Tanh": {(1, 0): _TANH_FACTOR, (3, 0): _TANH_FACTOR * 0.044715},
+}
 
 
 def polynomial(
@@ -94,13 +98,11 @@ def _rebuild_gated(
     return None
 
 
-@rule(root=["Erf", "Tanh"], bit_exact=False)
+@rule(root=GELU_GATES, bit_exact=False)
 def rebuild_gelu(node: ir.Node, rw: Rewriter) -> Replacement:
     """x * (1 + Erf(x / sqrt(2))) / 2, or its form with Tanh -> Gelu(x)."""
-    if rw.kind(node) == "Erf":
-        return _rebuild_gated(node, rw, {(1, 0): math.sqrt(0.5)}, GELU, "Gelu")
-    cubic = {(1, 0): TANH_FACTOR, (3, 0): TANH_FACTOR * 0.044715}
-    return _rebuild_gated(node, rw, cubic, GELU, "Gelu", approximate="tanh")
+    approximate = "tanh" if rw.kind(node) == "Tanh" else None
+    return _rebuild_gated(node, rw, GELU_GATES[rw.kind(node)], GELU, "Gelu", approximate=approximate)
 
 
 def _is_relu6(rw: Rewriter, clip: ir.Node) -> bool:

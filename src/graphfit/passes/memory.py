@@ -86,12 +86,6 @@ class _Lives:
         return order
 
 
-def estimated_peak_bytes(rw: Rewriter) -> int:
-    """The most bytes that the main graph's results take at once in its present order, weights aside."""
-    lives = _Lives(rw)
-    return lives.peak(range(len(lives.nodes)))
-
-
 def order_for_low_peak(rw: Rewriter) -> None:
     """Take the better of two orders of the nodes, if it lowers the estimated peak of live bytes."""
     lives = _Lives(rw)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from graphfit.graph import dims, kinds
 from graphfit.passes import affine, fusions
-from graphfit.passes.axes import estimated_bytes, own_producer
+from graphfit.passes.axes import estimated_bytes, own_producer, spatial_axes
 from graphfit.passes.linear import FLOATS, LINEAR, copy_is_costly, linear_ending_at, rebuild
 from graphfit.passes.registry import Pass
 from graphfit.passes.tflite import activations, convolutions, integers, products
@@ -36,8 +36,7 @@ def fold_pad_into_conv(node: ir.Node, rw: Rewriter) -> Replacement:
     pads = _zero_padding(rw, pad, rank)
     if isinstance(pads, Declined):
         return pads
-    sliding = [axis for axis in range(1, rank) if axis != rw.dialect.channel_axis % rank]
-    spatial = [pads[side + axis] for side in (0, rank) for axis in sliding]
+    spatial = [pads[side + axis] for side in (0, rank) for axis in spatial_axes(rw, rank)]
     if sum(spatial) != sum(pads):
         return Declined("the batch or the channels are padded")
     if rw.attribute(node, "auto_pad", "").startswith("SAME"):

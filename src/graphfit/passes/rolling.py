@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.graph import dims, kinds
-from graphfit.passes.axes import own_producer, permutation
+from graphfit.passes.axes import matrices_transposed, own_producer, permutation
 from graphfit.passes.linear import copy_is_costly
 from graphfit.passes.registry import Pass
 from graphfit.passes.reshapes import before_reshaping, reshape_to
@@ -92,8 +92,7 @@ def _operand(rw: Rewriter, matrices: list[_Matrix], batch: tuple[int, int]) -> i
         shape = (*sizes[batch[0] == 1 :], *first.shape)
         is_whole = dims.product(rw.shape(first.source) or ()) == math.prod(shape)
         if is_whole and indices == [each.place for each in matrices]:
-            value, rank = reshape_to(rw, first.source, shape), len(shape)
-            swap = [*range(rank - 2), rank - 1, rank - 2]
+            value, swap = reshape_to(rw, first.source, shape), matrices_transposed(len(shape))
             return rw.op("Transpose", value, perm=swap) if first.is_transposed else value
     return None
 

@@ -12,6 +12,7 @@ from graphfit.passes.axes import MOVING
 from graphfit.passes.linear import LINEAR
 from graphfit.passes.registry import Pass
 from graphfit.passes.rowwise import Sources, sources_of
+from graphfit.passes.slices import Cuts, cuts_of, sliced
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 _MAX_KEPT_SHARE = 0.75
@@ -46,14 +47,10 @@ def _gathered(rw: Rewriter, node: ir.Node) -> Iterator[_Selection]:
         )
 
 
-def _sliced(rw: Rewriter, node: ir.Node) -> Iterator[_Selection]:
-    starts, ends, shape = rw.ints(node, "starts"), rw.ints(node, "ends"), rw.shape(node.inputs[0])
-    if starts is None or ends is None or not shape:
+def _cut_out(rw: Rewriter, node: ir.Node) -> Iterator[_Selection]:
+    cuts, shape = cuts_of(rw, node), rw.shape(node.inputs[0])
+    if cuts is None or not shape:
         return
-    axes, steps = rw.ints(node, "axes", range(len(starts))), rw.ints(node, "steps", [1] * len(starts))
-    if axes is None or steps is None:
-        return
-    cuts = {axis % len(shape): cut for axis, *cut in zip(axes, starts, ends, steps, strict=True)}
     for axis, (start, end, step) in cuts.items():
         size = shape[axis]
         if isinstance(size, int):
@@ -65,15 +62,10 @@ def _sliced(rw: Rewriter, node: ir.Node) -> Iterator[_Selection]:
             yield _one_cut(rw, cuts, axis)
 
 
-def _one_cut(rw: Rewriter, cuts: dict[int, list[int]], axis: int) -> _Selection:
-    def cut(value: ir.Value | None, chosen: dict[int, list[int]]) -> ir.Value:
-        starts, ends, steps = zip(*chosen.values(), strict=True)
-        strides = None if set(steps) == {1} else steps
-        return rw.op("Slice", value, starts=starts, ends=ends, axes=list(chosen), steps=strides)
-
+def _one_cut(rw: Rewriter, cuts: Cuts, axis: int) -> _Selection:
     rest = {other: each for other, each in cuts.items() if other != axis}
-    finish = (lambda value: cut(value, rest)) if rest else None
-    return _Selection(axis, lambda value, at: cut(value, {at: cuts[axis]}), finish)
+    finish = (lambda value: sliced(rw, value, rest)) if rest else None
+    return _Selection(axis, lambda value, at: sliced(rw, value, {at: cuts[axis]}), finish)
 
 
 def _region_above(rw: Rewriter, root: ir.Node, axis: int) -> _Region:
@@ -119,7 +111,7 @@ def _narrow(rw: Rewriter, region: _Region, selection: _Selection) -> ir.Value:
 def select_early(node: ir.Node, rw: Rewriter) -> Replacement:
     """Gather(f(x), i) -> f(Gather(x, i)), through all ops that treat that axis's entries on their own."""
     refusal = None
-    for selection in (_gathered if rw.kind(node) == "Gather" else _sliced)(rw, node):
+    for selection in (_gathered if rw.kind(node) == "Gather" else _cut_out)(rw, node):
         region = _region_above(rw, node, selection.axis)
         passed = {rw.kind(each) for each, _, _ in region.nodes}
         if passed <= MOVING:

@@ -12,7 +12,7 @@ _END = 2**63 - 1
 Cuts = dict[int, tuple[int, int, int]]  # (start, end, step) by axis.
 
 
-def _cuts(rw: Rewriter, node: ir.Node) -> Cuts | None:
+def cuts_of(rw: Rewriter, node: ir.Node) -> Cuts | None:
     """What a Slice with constant arguments does, on axes counted from the front."""
     starts, ends, rank = rw.ints(node, "starts"), rw.ints(node, "ends"), rw.rank(node.inputs[0])
     if starts is None or ends is None:
@@ -24,7 +24,7 @@ def _cuts(rw: Rewriter, node: ir.Node) -> Cuts | None:
     return {axis % rank if rank else axis: cut for axis, cut in zip(axes, cuts, strict=True)}
 
 
-def _slice(rw: Rewriter, x: ir.Value | None, cuts: Cuts) -> ir.Value:
+def sliced(rw: Rewriter, x: ir.Value | None, cuts: Cuts) -> ir.Value:
     starts, ends, steps = zip(*cuts.values(), strict=True)
     return rw.op(
         "Slice", x, starts=starts, ends=ends, axes=list(cuts), steps=steps if {*steps} != {1} else None
@@ -33,7 +33,7 @@ def _slice(rw: Rewriter, x: ir.Value | None, cuts: Cuts) -> ir.Value:
 
 def _kept(rw: Rewriter, node: ir.Node) -> tuple[int, range] | None:
     """The axis and the indices of a Slice that goes forward along one axis of fixed size."""
-    cuts, shape = _cuts(rw, node), rw.shape(node.inputs[0])
+    cuts, shape = cuts_of(rw, node), rw.shape(node.inputs[0])
     if cuts is None or shape is None or len(cuts) != 1:
         return None
     ((axis, (start, end, step)),) = cuts.items()
@@ -47,7 +47,7 @@ def merge_slices(node: ir.Node, rw: Rewriter) -> Replacement:
     inner = rw.producer(node.inputs[0], "Slice")
     if inner is None or not rw.has_one_reader(node.inputs[0]):
         return None
-    merged, outer, shape = _cuts(rw, inner), _cuts(rw, node), rw.shape(inner.inputs[0])
+    merged, outer, shape = cuts_of(rw, inner), cuts_of(rw, node), rw.shape(inner.inputs[0])
     if not merged or not outer:
         return None
     for axis, second in outer.items():
@@ -62,7 +62,7 @@ def merge_slices(node: ir.Node, rw: Rewriter) -> Replacement:
             return Declined("a bound counts from the end of an axis of unknown size")
         kept = range(size if isinstance(size, int) else _END)[slice(*first)][slice(*second)]
         merged[axis] = (kept.start, min(kept.stop, _END), min(kept.step, _END)) if kept else (0, 0, 1)
-    return _slice(rw, inner.inputs[0], merged)
+    return sliced(rw, inner.inputs[0], merged)
 
 
 @rule(root="Squeeze")

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.graph import dims
-from graphfit.passes.axes import permutation
+from graphfit.passes.axes import matrices_transposed, permutation
 from graphfit.passes.registry import Pass
 from graphfit.passes.remapping import can_be_gemm
 from graphfit.passes.reshapes import reshape_to
@@ -72,7 +72,7 @@ def _one_by_one(
     sides, flags = [], {}
     for value, shape, flag in zip(node.inputs, (left, right), ("transA", "transB"), strict=True):
         transpose, rank = rw.producer(value, "Transpose"), len(shape)
-        is_adjoint = transpose and permutation(rw, transpose) == [*range(rank - 2), rank - 1, rank - 2]
+        is_adjoint = transpose and permutation(rw, transpose) == matrices_transposed(rank)
         if transpose and is_adjoint and not alone and rw.opset >= 11 and can_be_gemm(rw, node):
             value, shape, flags[flag] = transpose.inputs[0], (*shape[:-2], shape[-1], shape[-2]), 1
         matrices = _matrices(rw, value, shape)

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from graphfit.errors import InputError
 from graphfit.graph import walk
 from graphfit.placement.solve import Solution
-from graphfit.placing import forms
+from graphfit.placing import marking
+from graphfit.placing.calibration import Calibration, Reach, calibrate, quantizes
 from graphfit.placing.choices import Menu
 from graphfit.placing.lowering import Lowerer, Recipe, working
 from graphfit.placing.retyping import Retyper
@@ -36,18 +37,16 @@ def _lower(rw: Lowerer, owner: dict[ir.Node, int], recipes: dict[ir.Node, Recipe
     return recipes
 
 
-def _reaches(
-    rw: Lowerer, ops: dict[ir.Node, Recipe], calibration: forms.Calibration
-) -> dict[str, forms.Reach]:
+def _reaches(rw: Lowerer, ops: dict[ir.Node, Recipe], calibration: Calibration) -> dict[str, Reach]:
     """For the tensors of these float ops. Rewrites have made some that the calibration did not see."""
-    reaches = forms.calibrate(rw, ops, calibration.feeds, calibration.reaches)
+    reaches = calibrate(rw, ops, calibration.feeds, calibration.reaches)
     for node in (each for each in rw.model.graph if each in ops and ops[each].keeps_grid):
         if kept := next((reaches[str(v.name)] for v in node.inputs if v and v.name in reaches), None):
             reaches |= {str(value.name): kept for value in node.outputs if value.name in reaches}
     return reaches
 
 
-def apply(menu: Menu, solution: Solution, calibration: forms.Calibration) -> Placed:
+def apply(menu: Menu, solution: Solution, calibration: Calibration) -> Placed:
     study, taken = menu.study, solution.placement.pieces
     rw = Lowerer(study.model.clone())
     twin = dict(zip(study.model.graph, rw.model.graph, strict=True))
@@ -62,10 +61,10 @@ def apply(menu: Menu, solution: Solution, calibration: forms.Calibration) -> Pla
         elif unit.is_wrapped and each.rewrites:
             rewritten.add(index)
     if rewritten:
-        rw.run("place", [lambda _: forms.mark_parts(rw, owner, rewritten)])
+        rw.run("place", [lambda _: marking.mark_parts(rw, owner, rewritten)])
     if retyped:
-        rounded = {n: r for n, r in ops.items() if forms.quantizes(study.units[owner[n]], taken[owner[n]])}
-        converter = (Retyper if rw.dialect.has_scaled_tensors else forms.Converter)(rw, owner, retyped)
+        rounded = {n: r for n, r in ops.items() if quantizes(study.units[owner[n]], taken[owner[n]])}
+        converter = (Retyper if rw.dialect.has_scaled_tensors else marking.Converter)(rw, owner, retyped)
         reaches = _reaches(rw, rounded, calibration)
         rw.run("place", [lambda _: converter.convert(reaches)])
     model, stages = rw.finish(), [list[ir.Node]() for _ in solution.stages.pieces]

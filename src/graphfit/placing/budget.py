@@ -15,7 +15,7 @@ from graphfit.pipeline.checkable import require_checkable, require_telling
 from graphfit.pipeline.isolated import IsolatedRunner
 from graphfit.pipeline.verify import run_sample
 from graphfit.placement.solve import Solution
-from graphfit.placing import forms
+from graphfit.placing.calibration import Calibration, calibrate, quantizes, rounding_noise, working_on_sizes
 from graphfit.placing.choices import Chooser, Targets
 from graphfit.placing.study import Original, Study
 from graphfit.report.summary import spell_error
@@ -41,26 +41,22 @@ class Budget:
     def _runner(self, model: ir.Model) -> Call:
         return IsolatedRunner(self._worker, model) if self._worker else dialect_of(model).runner(model)
 
-    def calibrate(self, study: Study, targets: Targets) -> forms.Calibration:
+    def calibrate(self, study: Study, targets: Targets) -> Calibration:
         """For the float units that some target would run in eight bits."""
-        chooser, kept = Chooser(study, targets.competing), forms.working_on_sizes(study.rw)
+        chooser, kept = Chooser(study, targets.competing), working_on_sizes(study.rw)
         units = {
             index: unit
             for index, unit in enumerate(study.units)
-            if unit.node not in kept
-            and any(forms.quantizes(unit, each) for each in chooser.of(unit, lossy=True))
+            if unit.node not in kept and any(quantizes(unit, each) for each in chooser.of(unit, lossy=True))
         }
         feeds = self._samples.take(self._parts.calibration[:_MAX_CALIBRATION])
-        reaches = forms.calibrate(study.rw, (unit.node for unit in units.values()), feeds, {})
-        noise = {index: forms.rounding_noise(study.rw, unit, reaches) for index, unit in units.items()}
-        return forms.Calibration(feeds, reaches, noise)
+        reaches = calibrate(study.rw, (unit.node for unit in units.values()), feeds, {})
+        noise = {index: rounding_noise(study.rw, unit, reaches) for index, unit in units.items()}
+        return Calibration(feeds, reaches, noise)
 
     def _verdict(self, model: ir.Model, samples: Sequence[int]) -> Verdict | None:
         try:
-            run, feeds = (
-                self._runner(model),
-                zip(samples, self._samples.take(samples), strict=True),
-            )
+            run, feeds = self._runner(model), zip(samples, self._samples.take(samples), strict=True)
             return self._judge.verdict([self._judge.compare(x, self._expected[i], run(x)) for i, x in feeds])
         except EngineError as failure:
             _log.warning("A placement does not run (%s)", failure)

@@ -9,7 +9,8 @@ import msgspec
 
 from graphfit.errors import InputError
 from graphfit.placement.alternatives import Alternative, Cost
-from graphfit.placing import forms, retyping
+from graphfit.placing import marking, retyping
+from graphfit.placing.calibration import quantizes
 from graphfit.placing.filters import Restriction
 from graphfit.placing.lowering import Lowering, Recipe, Subject
 from graphfit.placing.study import Study
@@ -108,7 +109,7 @@ class Chooser:
     def of(self, unit: Unit, lossy: bool) -> Choices:
         """The caller must not change the result, which units that are alike share."""
         subject, study = self._subject(unit), self._study
-        of_format = retyping if study.rw.dialect.has_scaled_tensors else forms
+        of_format = retyping if study.rw.dialect.has_scaled_tensors else marking
         others = of_format.other_precisions(unit, study.rw) if lossy else ()
         if (key := (self._lowering.key(subject), unit.is_wrapped, others, lossy)) not in self._known:
             found = (
@@ -175,7 +176,7 @@ class Menu:
     def _with_noise(unit: Unit, choices: Choices, noise: float | None) -> Choices:
         found = {}
         for alternative, choice in choices.items():
-            if forms.quantizes(unit, alternative):
+            if quantizes(unit, alternative):
                 signed = choices.get(msgspec.structs.replace(alternative, precision="int8"))
                 # Where the two types cost the same, the solver would mix them at random.
                 is_twin = alternative.precision == "uint8" and signed and signed.cost == choice.cost

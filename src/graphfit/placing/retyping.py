@@ -10,7 +10,7 @@ from graphfit.formats.tflite.vocabulary import SCALE_FREE
 from graphfit.graph import kinds, walk
 from graphfit.graph.quantization import Quantization, quantization_of, set_quantization
 from graphfit.passes.tflite.activations import FUSING
-from graphfit.placing.forms import Reach, rounded_weights
+from graphfit.placing.calibration import Reach, rounded_weights
 from graphfit.placing.units import Unit
 from graphfit.rewrite import Rewriter
 
@@ -19,19 +19,7 @@ _LAYERS = ("Conv", "Gemm")
 # The int8 kernels of these ops put their results on their inputs' scale, or on a fixed one.
 _KEEPING = (SCALE_FREE - {"Concat", "Pack", "ReduceMean"}) | {"Resize"}
 _FIXED = {"Sigmoid": (1 / 256, -128), "Softmax": (1 / 256, -128), "Tanh": (1 / 128, 0)}
-_RESCALING = {
-    "Add",
-    "Clip",
-    "Concat",
-    "HardSwish",
-    "LeakyRelu",
-    "Mul",
-    "Pack",
-    "PRelu",
-    "ReduceMean",
-    "Relu",
-    "Sub",
-}
+_RESCALING = kinds.named("Add Clip Concat HardSwish LeakyRelu Mul Pack PRelu ReduceMean Relu Sub")
 
 
 def other_precisions(unit: Unit, rw: Rewriter) -> tuple[str, ...]:

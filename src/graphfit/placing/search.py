@@ -17,10 +17,10 @@ from graphfit.placement.solve import Solution, evaluate, solve
 from graphfit.placing import export
 from graphfit.placing.apply import Placed, apply
 from graphfit.placing.budget import Budget
+from graphfit.placing.calibration import Calibration
 from graphfit.placing.choices import FUSED, Menu, Targets
 from graphfit.placing.explain import Explainer
 from graphfit.placing.filters import FilterSource, labels_of, read_filters, restrictions
-from graphfit.placing.forms import Calibration
 from graphfit.placing.pricing import Pricing
 from graphfit.placing.study import Original, Study
 from graphfit.report import placed as report

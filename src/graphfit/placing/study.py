@@ -1,9 +1,7 @@
 """A model made ready for estimates: rewritten exactly, with typical sizes, and as units."""
 
 import itertools
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import onnx_ir as ir
 
@@ -23,6 +21,7 @@ from graphfit.rewrite import Rewriter
 from graphfit.rewrite.names import Names
 from graphfit.targets.contract import Target
 from graphfit.targets.described.op import Describer
+from graphfit.tuning.request import name_of
 from graphfit.tuning.traffic import Traffic
 
 _ASSUMED_SIZE = 64  # Of a free size other than the batch.
@@ -34,7 +33,7 @@ class Original:
     def __init__(
         self, source: ModelSource, shapes: Mapping[str, Sequence[int]], samples: SampleSource | None
     ) -> None:
-        self.name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
+        self.name = name_of(source)
         model = read_model(source)
         Names(model)  # Filters and reports need a name for each node.
         require_shapes(shapes, ports(model.graph.inputs))

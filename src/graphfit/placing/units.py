@@ -33,11 +33,6 @@ class Flow(NamedTuple):
     sinks: tuple[int, ...]
 
 
-def _is_float(rw: Rewriter, value: ir.Value) -> bool:
-    dtype = rw.dtype(value)
-    return dtype is not None and dtype.is_floating_point()
-
-
 def _quantizers(rw: Rewriter, node: ir.Node) -> list[ir.Node] | None:
     """If `node` stands for an integer op, the nodes that round its results, with any clamp ahead of them."""
     dialect = rw.dialect
@@ -45,14 +40,12 @@ def _quantizers(rw: Rewriter, node: ir.Node) -> list[ir.Node] | None:
     if not any(source for _, source in sources) or dialect.kind(node) in (QUANTIZE, DEQUANTIZE):
         return None
     data = [
-        source
-        for value, source in sources
-        if _is_float(rw, value) and not wrappers.is_constant(value, dialect)
+        source for value, source in sources if rw.is_float(value) and not wrappers.is_constant(value, dialect)
     ]
     if not data or not all(source and quantization_of(source.inputs[0]) is None for source in data):
         return None
     found = []
-    for value in (each for each in node.outputs if each.name and _is_float(rw, each)):
+    for value in (each for each in node.outputs if each.name and rw.is_float(each)):
         clamp = wrappers.sole_reader(value, dialect, "Relu", "Clip")
         rounding = wrappers.sole_reader(clamp.outputs[0] if clamp else value, dialect, QUANTIZE)
         if rounding is None:

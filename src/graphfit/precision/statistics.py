@@ -15,10 +15,7 @@ class Ranges:
     """How far each channel reaches. The second-farthest fold of samples shows what unseen ones may do."""
 
     def __init__(self, channels: int) -> None:
-        self._above, self._below = (
-            np.zeros((FOLDS, channels)),
-            np.zeros((FOLDS, channels)),
-        )  # Zero counts as seen.
+        self._above, self._below = np.zeros((2, FOLDS, channels))  # Zero counts as seen.
         self.positions = 0
 
     def add(self, x: np.ndarray, channel_axis: int, fold: int) -> None:

@@ -26,6 +26,10 @@ class View:
     def dtype(self, value: ir.Value | None) -> ir.DataType | None:
         return self.fact(value).dtype
 
+    def is_float(self, value: ir.Value | None) -> bool:
+        dtype = self.dtype(value)
+        return dtype is not None and dtype.is_floating_point()
+
     def shape(self, value: ir.Value | None) -> dims.Shape | None:
         """Each size is an int or a `dims.Sym`. Sizes that compare equal are equal at run time."""
         return self.fact(value).shape

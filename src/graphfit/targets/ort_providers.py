@@ -48,10 +48,7 @@ class OrtProvider(EngineTarget):
         for position, node in enumerate(numbered):
             node.name = str(position)
         # In another process, since a driver may crash.
-        with (
-            Scratch() as folder,
-            contextlib.closing(Worker()) as worker,
-        ):
+        with Scratch() as folder, contextlib.closing(Worker()) as worker:
             write_model(ir.Model(numbered, ir_version=10), path := folder / "model.onnx")
             try:
                 left = worker.call(_PATIENCE_SECONDS, ort.left_to_cpu, path, self._device)

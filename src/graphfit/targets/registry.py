@@ -14,7 +14,6 @@ from graphfit.targets.described.files import SHIPPED
 from graphfit.targets.installed import installed_targets
 from graphfit.targets.ort import OrtCpu
 
-DEFAULT_CPU = OrtCpu.name
 TargetName = str | os.PathLike[str] | Target
 TargetNames = TargetName | Iterable[TargetName]
 
@@ -71,7 +70,7 @@ class Registry:
 
     def select(self, names: TargetNames | None, dialect: Dialect | None = None) -> list[Target]:
         """The named targets, or all engine targets. A list without a CPU target gets the default one."""
-        format, default = (dialect.name, f"{dialect.engine}:cpu") if dialect else ("onnx", DEFAULT_CPU)
+        format, default = (dialect.name, dialect.reference_target) if dialect else ("onnx", OrtCpu.name)
         if names is None:
             engines = [each for each in self.all() if isinstance(each, EngineTarget) and each.by_default]
             return [each for each in engines if format in each.formats]

@@ -16,9 +16,8 @@ class TorchTarget(EngineTarget):
     def __init__(self, device: str) -> None:
         self.name, self._device = f"torch:{device}", device
         self.device = "cpu" if device == "cpu" else "gpu"
-        self.by_default = (
-            device != "cpu"
-        )  # There it rarely wins, and importing it costs every search seconds.
+        # On the CPU it rarely wins, and importing it costs every search seconds.
+        self.by_default = device != "cpu"
         self.gains_from_static_shapes = device == "cuda"
 
     def describe(self) -> str:

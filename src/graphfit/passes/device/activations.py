@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from graphfit.graph.dialect import Inexpressible
-from graphfit.passes.device.arithmetic import NOT_FLOAT, is_float, with_number
+from graphfit.passes.device.arithmetic import NOT_FLOAT, with_number
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 # erf(x) = tanh(x * P(x * x)) for |x| <= 4, beyond which it rounds to 1. Fitted for the least relative error.
@@ -48,14 +48,14 @@ def erf_to_tanh(node: ir.Node, rw: Rewriter) -> Replacement:
 def approximate_erf(node: ir.Node, rw: Rewriter) -> Replacement:
     """Erf -> Tanh of a cubic. It changes results by up to 4e-4."""
     x = node.inputs[0]
-    return _tanh_of_odd_series(rw, x, _ROUGH_ERF) if is_float(rw, x) else NOT_FLOAT
+    return _tanh_of_odd_series(rw, x, _ROUGH_ERF) if rw.is_float(x) else NOT_FLOAT
 
 
 @rule(root="Gelu", bit_exact=False)
 def expand_gelu(node: ir.Node, rw: Rewriter) -> Replacement:
     """Gelu -> arithmetic around Erf, or around Tanh if the op asks for that."""
     x = node.inputs[0]
-    if not is_float(rw, x):
+    if not rw.is_float(x):
         return NOT_FLOAT
     scaled = with_number(rw, "Mul", x, math.sqrt(0.5))
     is_rough = rw.attribute(node, "approximate", "none") == "tanh"
@@ -67,7 +67,7 @@ def expand_gelu(node: ir.Node, rw: Rewriter) -> Replacement:
 def expand_hard_activation(node: ir.Node, rw: Rewriter) -> Replacement:
     """HardSigmoid and HardSwish -> arithmetic, Max and Min."""
     x, is_swish = node.inputs[0], rw.kind(node) == "HardSwish"
-    if not is_float(rw, x):
+    if not rw.is_float(x):
         return NOT_FLOAT
     slope = 1 / 6 if is_swish else rw.attribute(node, "alpha", 0.2)
     line = with_number(rw, "Add", with_number(rw, "Mul", x, slope), rw.attribute(node, "beta", 0.5))
@@ -79,7 +79,7 @@ def expand_hard_activation(node: ir.Node, rw: Rewriter) -> Replacement:
 def relu_to_max(node: ir.Node, rw: Rewriter) -> Replacement:
     """Relu -> Max(x, 0), and LeakyRelu -> Max(x, x * alpha)."""
     x, slope = node.inputs[0], rw.attribute(node, "alpha", 0.01)
-    if not is_float(rw, x):
+    if not rw.is_float(x):
         return NOT_FLOAT
     if rw.kind(node) == "Relu" or slope == 0:
         return _bounded(rw, "Max", x, 0)
@@ -103,7 +103,7 @@ def clip_to_bounds(node: ir.Node, rw: Rewriter) -> Replacement:
 def expand_sigmoid(node: ir.Node, rw: Rewriter) -> Replacement:
     """Sigmoid -> 1 / (1 + Exp(-x))."""
     x = node.inputs[0]
-    if not is_float(rw, x):
+    if not rw.is_float(x):
         return NOT_FLOAT
     divisor = with_number(rw, "Add", rw.op("Exp", with_number(rw, "Mul", x, -1)), 1)
     return rw.op("Div", rw.tensor(1, rw.dtype(x)), divisor)

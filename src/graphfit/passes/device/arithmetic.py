@@ -13,11 +13,6 @@ NOT_FLOAT = Declined("the tensor is no float")
 NARROW = Declined("it needs float32 or float64, since narrower floats would lose too much")
 
 
-def is_float(rw: Rewriter, value: ir.Value | None) -> bool:
-    dtype = rw.dtype(value)
-    return dtype is not None and dtype.is_floating_point()
-
-
 def _is_wide_float(rw: Rewriter, value: ir.Value | None) -> bool:
     return rw.dtype(value) in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
@@ -80,7 +75,7 @@ def div_to_mul(node: ir.Node, rw: Rewriter) -> Replacement:
 def reciprocal_to_div(node: ir.Node, rw: Rewriter) -> Replacement:
     """Reciprocal(x) -> 1 / x."""
     x = node.inputs[0]
-    return rw.op("Div", rw.tensor(1, rw.dtype(x)), x) if is_float(rw, x) else NOT_FLOAT
+    return rw.op("Div", rw.tensor(1, rw.dtype(x)), x) if rw.is_float(x) else NOT_FLOAT
 
 
 @rule(root="Sum", bit_exact=False)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from graphfit.graph import wrappers
 from graphfit.graph.quantization import quantization_of, set_quantization
+from graphfit.passes.axes import spatial_axes
 from graphfit.passes.device.arithmetic import with_number
 from graphfit.passes.device.movement import NOT_FIXED, are_static, reshaped
 from graphfit.passes.tflite.activations import activated
@@ -18,10 +19,6 @@ _MEANS = ("MEAN", "ReduceMean")  # To rules, TFLite's is a ReduceMean only if it
 def _can_run(rw: Rewriter, kind: str, dtype: ir.DataType | None) -> bool:
     """ONNX allows convolutions and pools in float64, but ONNX Runtime has none."""
     return dtype != ir.DataType.DOUBLE and rw.dialect.supports(kind, dtype)
-
-
-def _spatial_axes(rw: Rewriter, rank: int) -> list[int]:
-    return [axis for axis in range(1, rank) if axis != rw.dialect.channel_axis % rank]
 
 
 def _sizes(rw: Rewriter, value: ir.Value | None) -> list[int]:
@@ -146,7 +143,7 @@ def _with_height(rw: Rewriter, weights: ir.Value | None) -> tuple[int, ...]:
 def mean_to_pool(node: ir.Node, rw: Rewriter) -> Replacement:
     """A mean over height and width -> an AveragePool over the whole image."""
     x, shape, axes = node.inputs[0], rw.shape(node.inputs[0]), rw.ints(node, "axes")
-    spatial = _spatial_axes(rw, 4)
+    spatial = spatial_axes(rw, 4)
     if shape is None or len(shape) != 4 or sorted(axis % 4 for axis in axes or ()) != spatial:
         return None
     if wrappers.rescales(node, rw.dialect):
@@ -170,7 +167,7 @@ def expand_global_pool(node: ir.Node, rw: Rewriter) -> Replacement:
     x, shape = node.inputs[0], rw.shape(node.inputs[0])
     if shape is None:
         return Declined("the rank is not known")
-    spatial = _spatial_axes(rw, len(shape))
+    spatial = spatial_axes(rw, len(shape))
     if rw.kind(node) == "GlobalAveragePool":
         return rw.op("ReduceMean", x, axes=spatial, keepdims=1)
     kernel = [shape[axis] for axis in spatial]

@@ -1,20 +1,14 @@
 """Pools ahead of a costly activation, so that it sees two numbers of each channel and not all."""
 
-import math
-
 import onnx_ir as ir
 
 from graphfit.graph import dims
-from graphfit.passes.fusions import GELU, TANH_FACTOR, is_close, polynomial, uses_of_gate
+from graphfit.passes.fusions import GELU, GELU_GATES, is_close, polynomial, uses_of_gate
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
 
 # They fall and then rise, so over any set they are greatest at its least or its greatest member.
 _VALLEYS = ("Gelu", "HardSwish", "Mish")
 _ENDS = ("ReduceMin", "ReduceMax")
-_GELU_GATES = {
-    "Erf": {(1, 0): math.sqrt(0.5)},
-    "Tanh": {(1, 0): TANH_FACTOR, (3, 0): TANH_FACTOR * 0.044715},
-}
 
 
 def _valley_at(rw: Rewriter, node: ir.Node) -> tuple[ir.Value, ir.Value] | None:
@@ -24,7 +18,7 @@ def _valley_at(rw: Rewriter, node: ir.Node) -> tuple[ir.Value, ir.Value] | None:
         return argument, gate
     for last, x in uses_of_gate(rw, gate):
         if is_close(polynomial(rw, last.outputs[0], x, gate), GELU) and is_close(
-            polynomial(rw, argument, x, gate), _GELU_GATES[rw.kind(node)]
+            polynomial(rw, argument, x, gate), GELU_GATES[rw.kind(node)]
         ):
             return x, last.outputs[0]
     return None
@@ -56,7 +50,7 @@ def _ends(rw: Rewriter, x: ir.Value, shape: dims.Shape, axes: list[int]) -> ir.V
     return rw.op("Concat", *ends, axis=axes[0])
 
 
-@rule(root=[*_VALLEYS, *_GELU_GATES], bit_exact=False)
+@rule(root=[*_VALLEYS, *GELU_GATES], bit_exact=False)
 def pool_before_activation(node: ir.Node, rw: Rewriter) -> Replacement:
     """max(Gelu(x)) -> max(Gelu([min(x), max(x)])); likewise for HardSwish and Mish."""
     found = _valley_at(rw, node)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.formats.tflite.attributes import op_of
+from graphfit.passes.axes import matrices_transposed
 from graphfit.passes.linear import copy_is_costly
 from graphfit.passes.transposed_regions import transposed
 from graphfit.rewrite import Declined, Replacement, Rewriter, rule
@@ -16,7 +17,7 @@ def _swapped(rw: Rewriter, value: ir.Value | None, is_wanted: bool) -> ir.Value 
         return value
     if array is not None:
         return rw.tensor(np.ascontiguousarray(array.swapaxes(-1, -2)))
-    return transposed(rw, value, [*range(rank - 2), rank - 1, rank - 2])
+    return transposed(rw, value, matrices_transposed(rank))
 
 
 def _refusal(node: ir.Node, rw: Rewriter) -> Declined | None:
