@@ -69,11 +69,11 @@ def protocol_for(request: Request, original_seconds: float, timing_seconds: floa
     )
 
 
-def require_checkable_budget(request: Request, lab: Lab, parts: Parts) -> None:
-    if parts.confirmation:
-        limits = zip(lab.place.outputs, request.judge.limits, strict=True)
-        budgeted = [name for name, limit in limits if limit != request.rounding]
-        require_telling(lab.place.outputs, map(lab.original_outputs, parts.confirmation), budgeted)
+def require_telling_outputs(request: Request, lab: Lab, parts: Parts) -> None:
+    limits = zip(lab.place.outputs, request.judge.limits, strict=True)
+    budgeted = [name for name, limit in limits if limit != request.rounding]
+    judged = parts.confirmation or parts.search
+    require_telling(lab.place.outputs, map(lab.original_outputs, judged), budgeted)
 
 
 def samples_to_time(request: Request, original_seconds: float) -> list[int]:

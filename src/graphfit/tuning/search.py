@@ -28,6 +28,7 @@ from graphfit.tuning.shaping import Shaping
 
 _log = logging.getLogger("graphfit")
 TIMING_SECONDS = 0.25  # For each candidate in a race.
+_CLEARLY_LESS = 0.95
 _INT8_REACH = 4  # Int8 cannot make up for a target that is this much slower than the incumbent.
 
 
@@ -50,7 +51,7 @@ class Search:
         self.lab = lab = Lab(worker, place, request.samples, self.reference)
         seconds = preparation.time_original(request, lab, self._cache)
         protocol = preparation.protocol_for(request, seconds, TIMING_SECONDS)
-        preparation.require_checkable_budget(request, lab, protocol.parts)
+        preparation.require_telling_outputs(request, lab, protocol.parts)
         timed, self._journal = preparation.samples_to_time(request, seconds), Journal(self._cache)
         self.referee = Referee(lab, request.judge, protocol, list(request.samples.take(timed)), self._journal)
         typical_shapes = request.traffic.shapes[timed[len(timed) // 2]]
@@ -84,7 +85,8 @@ class Search:
             [trial] = referee.contest([everywhere.with_settings(options=unoptimized, callers=1)])
             if referee.incumbent is None:
                 cause = trial.failure or "its results change from one run to the next"
-                raise InputError(f"No plan for {self.request.name} can be verified: {cause}.")
+                way_out = " Choose another --exportable-to, or leave it out." if referee.export_format else ""
+                raise InputError(f"No plan for {self.request.name} can be verified: {cause}.{way_out}")
         self.lab.clock = self._clock
         # They are verified only if the optimized graph does not beat them.
         self.baselines += map(referee.enter, others)
@@ -130,11 +132,24 @@ class Search:
             if all("int8" in target.precisions() for target in trial.candidate.targets)
         )
 
+    def _with_fitted_weights(self, ground: Candidate) -> Candidate:
+        """Bfloat16 weights are rounded for the samples, unless that measures worse than plain rounding."""
+        if not any(each and each.bfloat16 for each in ground.builder.recipes):
+            return ground
+        fitted = ground.with_settings(rounded=True)
+        if not fitted.has_rounded_weights:
+            return fitted
+        trials = [self.referee.enter(each) for each in (ground, fitted)]
+        for trial in trials:
+            self.referee.measure_error(trial)
+        plain_error, fitted_error = (trial.verdict.error if trial.verdict else math.inf for trial in trials)
+        return ground if plain_error < _CLEARLY_LESS * fitted_error else fitted
+
     def _mix(self, ground: Candidate, clock: Clock) -> None:
         request, referee, builder = self.request, self.referee, ground.builder
         if self._is_int8_in_reach():
             builder.recipes = study.int8_recipes(request, referee, builder.layout, self._cache, clock)
-        ground = ground.with_settings(rounded=any(each and each.bfloat16 for each in builder.recipes))
+        ground = self._with_fitted_weights(ground)
         costs = study.measured_costs(
             referee, ground, self.grounds.alternatives(), self._cache, clock.share(0.4)
         )
@@ -162,6 +177,8 @@ class Search:
 
     def _engine_settings(self) -> None:
         referee = self.referee
+        # A setting that paid in float may not pay for the mix.
+        referee.contest([referee.best.candidate.with_settings(options=())])
         referee.contest(self.on_other_threads(referee.best.candidate))
         for options in referee.best.candidate.untried_settings():
             referee.contest([referee.best.candidate.with_options(options)])
