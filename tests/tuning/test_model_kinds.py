@@ -116,6 +116,11 @@ def test_it_is_refused_with_the_way_out(model, message):
         graphfit.tune(model, samples=ROWS, max_error=0.05)
 
 
+def test_a_model_that_gives_no_number_is_not_called_exact():
+    with pytest.raises(graphfit.InputError, match=r"Every output is empty or not finite.*Give samples"):
+        graphfit.tune(model_of(LAYER.format("e = Exp(a)  n = Neg(e)  y = Log(n)"), w=W))
+
+
 def test_a_loop_without_end_is_refused(monkeypatch):
     monkeypatch.setattr("graphfit.tuning.request.LOOP_SECONDS", 0.1)
     text = """g (float x) => (float y) <bool on = {1}> {

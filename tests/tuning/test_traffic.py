@@ -16,6 +16,16 @@ def test_copies_of_a_sample_never_reach_two_parts():
     assert len({feeds[index]["x"].tobytes() for part in parts for index in part}) == 32
 
 
+def test_no_confirming_row_is_fitted_to_in_another_batch():
+    batches = samples(32, 4, 6)
+    feeds = batches + [{"x": feed["x"][:1]} for feed in batches]
+    calibration, search, confirmation = (
+        {row.tobytes() for index in part for row in feeds[index]["x"]}
+        for part in Traffic(feeds, INPUTS, {}).split(0)
+    )
+    assert len(confirmation) >= 32 and confirmation.isdisjoint(calibration | search)
+
+
 def test_copies_do_not_count_as_samples():
     with pytest.raises(InputError, match="at least 16 distinct samples, and there are 5"):
         Traffic(samples(5, 1, 4) * 10, INPUTS, {}).split(0)

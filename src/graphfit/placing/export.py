@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from graphfit.files import replacing
-from graphfit.formats import dialect_of, write_model
+from graphfit.files import replacing_pair
+from graphfit.formats import dialect_of, require_model_name, write_model
 from graphfit.graph.pieces import extract
 
 DOMAIN = "graphfit"
@@ -46,11 +46,12 @@ def write_with_runtime_metadata(model: ir.Model, assignments: Sequence[Assignmen
     from graphfit.formats.tflite.dialect import TfliteDialect
     from graphfit.formats.tflite.runtime_metadata import runtime_metadata
 
+    require_model_name(path, TfliteDialect.suffix)
     advice = {node: (each.device, each.costs) for node, each in zip(model.graph, assignments, strict=True)}
     listed = [[advice.get(node) for node in nodes] for nodes in TfliteDialect().written_ops(model)]
-    with replacing(beside := path.with_suffix(".rtmeta")) as scratch:
-        scratch.write_bytes(runtime_metadata(listed))
-        write_model(model, path)
+    with replacing_pair(path, beside := path.with_suffix(".rtmeta")) as (new, new_beside):
+        new_beside.write_bytes(runtime_metadata(listed))
+        write_model(model, new)
     return [path, beside]
 
 

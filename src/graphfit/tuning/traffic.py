@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import pickle
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from graphfit.engines.contract import Feed
 from graphfit.errors import InputError
+from graphfit.measure.copies import apart_from, digest_of
 from graphfit.measure.error import NEIGHBOURS
 from graphfit.placement.merge import Sizes
 from graphfit.plan.feeds import count_elements, shape_fits, spell_shape
@@ -40,18 +40,14 @@ class Traffic:
     def __init__(
         self, samples: Sequence[Feed], inputs: Sequence[Port], wanted: Mapping[str, Sequence[int]]
     ) -> None:
-        self._inputs = inputs
+        self._samples, self._inputs = samples, inputs
         self.shapes: dict[int, dict[str, tuple[int, ...]]] = {}  # Of the distinct samples that are tuned for.
         self.sizes: dict[int, int] = {}
         self.others: list[int] = []  # Distinct samples of another shape than the one asked for.
         self.fed: set[str] = set()
         digests: dict[bytes, int] = {}
         for index, feed in enumerate(samples):
-            content = [
-                (k, v.shape, v.tobytes()) if isinstance(v, np.ndarray) else (k, v) for k, v in feed.items()
-            ]
-            digest = hashlib.sha256(pickle.dumps(content)).digest()
-            if digest in digests:
+            if (digest := digest_of(feed)) in digests:
                 continue  # A copy in another part would make that part look unseen.
             digests[digest] = index
             self.fed.update(feed)
@@ -97,7 +93,9 @@ class Traffic:
         # The groups are interleaved, so that a part still holds each when a limit cuts it short.
         ordered = ([index for _, run in sorted(runs) for index in run] for runs in placed)
         limits = MAX_CALIBRATION, MAX_JUDGED, MAX_JUDGED
-        return Parts(*(part[:limit] for part, limit in zip(ordered, limits, strict=True)))
+        *fitted, confirmation = (part[:limit] for part, limit in zip(ordered, limits, strict=True))
+        calibration, search = apart_from(confirmation, fitted, self._samples)
+        return Parts(calibration, search, confirmation)
 
     def groups(self) -> list[list[int]]:
         """The samples by kind of call, such as single queries and batches, smallest first."""
