@@ -47,3 +47,14 @@ def test_other_convolutions_stay(first, second, channels, because):
 def test_large_shared_weights_are_not_copied():
     text = "g (float[N,600] x) => (float[N,600] y, float[N,600] z) { y = MatMul(x, w)  z = MatMul(x, w) }"
     assert_declines(SIBLINGS, model(text, w=(600, 600)), "stored twice")
+
+
+def test_tflite_convolutions_that_state_a_depth_multiplier_stay_apart():
+    pytest.importorskip("ai_edge_litert")
+    from tests.tflite_models import SAME, Net, tfl, weights
+
+    net, options = Net(), tfl.DepthwiseConv2DOptionsT(SAME, 1, 1, 4)
+    x = net.input(1, 5, 5, 1)
+    operands = ([x, weights(1, 3, 3, 4, seed=seed), weights(4)] for seed in range(2))
+    results = [net.op("DEPTHWISE_CONV_2D", each, (1, 5, 5, 4), options) for each in operands]
+    assert_declines(SIBLINGS, net.file(*results), "grouped")

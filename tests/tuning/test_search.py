@@ -79,6 +79,20 @@ def test_int8_layers_move_to_another_engine_only_where_they_were_studied(search_
     assert search.referee.verify(search.referee.enter(moved))
 
 
+def test_each_form_that_matches_goes_on_top_of_the_candidate_that_stands(search_of):
+    model = model_of(
+        "g (float[1,128,130] x) => (float[1,128,128] y) { c = Conv(x, w)  y = PRelu(c, a) }",
+        w=weights(128, 128, 3),
+        a=weights(128, 1),
+    )
+    search = search_of(model, targets="ort:cpu")
+    standing = [search.baselines[0].candidate]
+    for _, candidate in finishing._in_each_form(lambda: standing[-1], search.grounds.forms(after_int8=True)):
+        standing.append(candidate)
+    assert standing[-1].settings.forms == ("plain-slopes", "winograd")
+    assert search.referee.verify_exact(search.referee.enter(standing[-1]))
+
+
 def test_savings_that_add_up_to_the_whole_time_do_not_derail_the_mixer(search_of):
     search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.2, targets="ort:cpu")
     candidate = all_in_int8(search)

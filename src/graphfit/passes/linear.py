@@ -44,6 +44,11 @@ class Linear:
         return self.groups * self.blocks.shape[1 if self.outputs_first else 2]
 
     @property
+    def is_dense(self) -> bool:
+        """Whether it can gain or lose channels freely. TFLite's depthwise op states their ratio."""
+        return self.groups == 1 and self.node.op_type != "DEPTHWISE_CONV_2D"
+
+    @property
     def takes_bias(self) -> bool:
         """Whether a bias needs no further node."""
         return self.kind != "MatMul" or self.bias is not None

@@ -56,7 +56,7 @@ def merge_sibling_layers(rw: Rewriter) -> None:
         layer = linear_at(rw, node) if rw.kind(node) in ("Conv", "Gemm", "MatMul") else None
         if layer is None:
             continue
-        if layer.groups > 1:
+        if not layer.is_dense:
             rw.decline(node, "the convolution is grouped")
         elif refusal := copy_is_costly(rw, node.inputs[1]):
             rw.decline(node, refusal.reason)

@@ -138,8 +138,8 @@ def test_a_constant_that_moves_the_channels_to_another_axis_keeps_them():
     assert_declines(drop_idle_channels, model(text, s=(1, 1, 1, 1), **layers), None)
 
 
-@pytest.mark.parametrize("inputs", [3, 1], ids=["a convolution", "a depth multiplier"])
-def test_a_tflite_block_loses_idle_channels(inputs):
+@pytest.mark.parametrize(("inputs", "left"), [(3, 32), (1, 48)])
+def test_a_tflite_block_loses_idle_channels_unless_a_depth_multiplier_counts_them(inputs, left):
     pytest.importorskip("ai_edge_litert")
     from tests.tflite_models import RELU, SAME, Net, assert_same_outputs, tfl
 
@@ -160,5 +160,5 @@ def test_a_tflite_block_loses_idle_channels(inputs):
     dialect.reweigh(before, [dataclasses.replace(each, weights=each.weights * by) for each, by in scaled])
     after = run_hooks(before, [drop_idle_channels])
     dialect.infer_shapes(after)
-    assert [len(layer.bias) for layer in dialect_of(after).layers(after)] == [32, 32, 4]
+    assert [len(layer.bias) for layer in dialect_of(after).layers(after)] == [left, left, 4]
     assert_same_outputs(dialect.serialize(before), dialect_of(after).serialize(after), batch=2)

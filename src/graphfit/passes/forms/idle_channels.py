@@ -70,7 +70,7 @@ def _tied_by(rw: Rewriter, node: ir.Node, value: ir.Value, bundle: _Bundle) -> l
         return [*operands, node.outputs[0]]
     if {layer.input_axis, layer.output_axis} != {bundle.axis % layer.rank}:
         return None
-    if layer.groups == 1:
+    if layer.is_dense:
         (bundle.writers if is_maker else bundle.readers)[node] = layer
         return []
     bundle.depthwise[node] = layer
@@ -144,7 +144,7 @@ def _lift(rw: Rewriter, bundle: _Bundle, node: ir.Node) -> np.ndarray | None:
 def _is_gate(rw: Rewriter, node: ir.Node, lifting: Container[ir.Node | None]) -> bool:
     """Whether its result only scales a tensor that may be faint, as in Gelu or squeeze-and-excitation."""
     product = rw.sole_reader(node.outputs[0], "Mul")
-    other = product and product.inputs[product.inputs[0] is node.outputs[0]]
+    other = product.inputs[product.inputs[0] is node.outputs[0]] if product else None
     return other is not None and rw.constant(other) is None and other.producer() not in lifting
 
 
@@ -204,7 +204,7 @@ def drop_idle_channels(rw: Rewriter) -> None:
     graph, seen = rw.model.graph, set[ir.Value]()
     for start in graph:
         layer = linear_at(rw, start)
-        bundle = _bundle_from(rw, layer, seen) if layer and layer.groups == 1 else None
+        bundle = _bundle_from(rw, layer, seen) if layer and layer.is_dense else None
         if bundle is None or len(kept := _kept(rw, bundle)) == bundle.channels:
             continue
         twins: dict[ir.Value | None, ir.Value] = {}
