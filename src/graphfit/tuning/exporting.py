@@ -80,14 +80,19 @@ def _cost(search: Search, request: Request, wanted: Format, clock: Clock) -> str
                 is_finished = True
         free.remember()
         rival, protocol = free.referee.best.candidate, free.referee.protocol
-        caveat = "" if is_finished else ". The time limit ended that search, so the cost may be higher"
+        nil = (
+            "is nil: the best plan of a search without it is"
+            if is_finished
+            else "is not known: the time limit ended a search without it, whose best plan was"
+        )
         if (objection := wanted.objection(rival.route())) is None:
-            return f"is nil: the best plan of a search without it is exportable too{caveat}"
+            return f"{nil} exportable too"
         ours, theirs = time_interleaved(
             [_call(search), _call(free)], free.referee.feeds, 4 * protocol.timing_seconds, protocol.callers
         )
     if not theirs.beats(ours):
-        return f"is nil: the best plan of a search without it is no faster{caveat}"
+        return f"{nil} no faster"
+    caveat = "" if is_finished else ". The time limit ended that search, so the cost may be higher"
     return (
         f"is {theirs.speedup_over(ours):.2f}x the time: a search without it found "
         f"{spell_time(theirs.seconds)} against {spell_time(ours.seconds)}, timed in turns. "
