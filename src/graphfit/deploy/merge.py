@@ -53,7 +53,7 @@ def _covers(later: Machine, earlier: Machine) -> bool:
 
 def _kept(plans: Sequence[Plan]) -> list[tuple[Variant, Plan]]:
     """The variants that some machine would still pick, and then one fall-back."""
-    tuned, fallbacks, replaced = [], [], []
+    tuned, fallbacks, replaced = (list[tuple[Variant, Plan]]() for _ in range(3))
     for index, plan in enumerate(plans):
         later = [m for other in plans[index + 1 :] for each in other.manifest.variants for m in each.machines]
         for variant in plan.manifest.variants:

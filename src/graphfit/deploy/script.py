@@ -23,7 +23,8 @@ def condition(guard: Guard) -> str:
             tests.append(f"{shape} == {tuple(sizes)}")
     if guard.max_elements is not None:
         tests.append(f"sum(map(np.size, feed.values())) <= {guard.max_elements}")
-    tests += [f"(feed[{name!r}] == feed[{name!r}].astype(np.int32)).all()" for name in guard.int32]
+    if guard.int32:
+        tests.append(f"all((feed[k] == feed[k].astype(np.int32)).all() for k in {guard.int32!r})")
     return " and ".join(tests)
 
 
