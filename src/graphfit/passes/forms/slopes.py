@@ -14,5 +14,6 @@ def spell_out_prelu(node: ir.Node, rw: Rewriter) -> Replacement:
         return None
     if rw.opset < 8:
         return Declined("Min does not broadcast before opset 8")
+    # This turns -inf into NaN. With max(x, 0) in the place of x, OpenVINO would turn NaN into 0.
     below = rw.op("Min", x, rw.tensor(np.float32(0)))
     return rw.op("Add", x, rw.op("Mul", below, rw.tensor(slopes - 1)))
