@@ -53,6 +53,27 @@ def test_a_plan_s_pooling_is_added_to_the_model(tmp_path, tokens):
         compare(plan, model, samples)
 
 
+@pytest.mark.parametrize("factor", [1, 2])
+def test_random_draws_do_not_count_as_error(tmp_path, factor):
+    text = "g (float[N,2] x) => (float[N,2] y) <float k = {%d}> { n = RandomNormalLike(x)  y = Mul(n, k) }"
+    onnx.save(model_of(text % 1), model := tmp_path / "model.onnx")
+    onnx.save(model_of(text % factor), other := tmp_path / "other.onnx")
+    exact = one_stage_plan(tmp_path / "exact", model_of(text % 1)).folder
+    plan = one_stage_plan(tmp_path / "plan", model_of(text % factor)).folder
+    for pair in ((model, other), (model, plan), (exact, plan)):
+        assert compare(*pair).verdict.error == pytest.approx(factor - 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("y = Bernoulli(x)", "cannot be repeated"), ("z = Sub(x, x)  y = Div(z, z)", "not finite")],
+)
+def test_what_cannot_be_compared_is_not_within_a_budget(tmp_path, body, message):
+    onnx.save(model_of(f"g (float[N,2] x) => (float[N,2] y) {{ {body} }}"), model := tmp_path / "model.onnx")
+    with pytest.raises(InputError, match=message):
+        compare(model, model, max_error=0.1)
+
+
 def test_other_inputs_are_named(tmp_path, tokens):
     plan = one_stage_plan(tmp_path / "plan", scaling(1)).folder
     with pytest.raises(InputError, match="inputs differ"):

@@ -123,7 +123,7 @@ def test_a_damaged_plan_never_replaces_a_good_one(tmp_path, copy):
     assert contents(copy) == contents(STORED)
 
 
-@pytest.mark.parametrize("name", ["stage-0.onnx", "report.html"])
+@pytest.mark.parametrize("name", ["stage-0.onnx", "report.html", "plan.json"])
 def test_a_link_out_of_the_folder_is_refused(tmp_path, copy, name):
     (copy / name).unlink(missing_ok=True)
     (copy / name).symlink_to(shutil.copy(STORED / "stage-0.onnx", tmp_path))
@@ -133,9 +133,10 @@ def test_a_link_out_of_the_folder_is_refused(tmp_path, copy, name):
 
 def test_a_plan_in_a_hugging_face_cache_runs(tmp_path):
     (tmp_path / "blobs").mkdir()
-    for index, path in enumerate(list(one_stage_plan(tmp_path / "snapshot", scaling(2)).folder.iterdir())):
+    (snapshot := tmp_path / "snapshots" / "main").parent.mkdir()
+    for index, path in enumerate(list(one_stage_plan(snapshot, scaling(2)).folder.iterdir())):
         path.symlink_to(path.rename(tmp_path / "blobs" / str(index)))
-    assert factor_of(tmp_path / "snapshot") == 2
+    assert factor_of(snapshot) == 2
 
 
 @pytest.mark.parametrize("target", ENGINES)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +10,11 @@ from typing import NamedTuple
 import msgspec
 import onnx_ir as ir
 
+from graphfit.deploy.pinning import with_pinned_draws
 from graphfit.engines import cpu
 from graphfit.engines.contract import Call, Feed
 from graphfit.errors import EngineError, InputError
+from graphfit.files import Scratch
 from graphfit.formats import dialect_of, read_model, write_model
 from graphfit.formats.samples import Samples, SampleSource, read_samples
 from graphfit.graph.inputs import runnable_feeds
@@ -22,6 +23,7 @@ from graphfit.graph.ports import ports, value_of
 from graphfit.measure import error
 from graphfit.measure.budget import CUSTOM_METRIC, EVERY_OUTPUT, Judge, MaxError, Verdict, make_budget
 from graphfit.measure.timing import time_interleaved
+from graphfit.pipeline.checkable import random_outputs, require_telling
 from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.feeds import require_shapes
 from graphfit.plan.folder import MANIFEST, Plan
@@ -71,9 +73,9 @@ def _model_runner(
     names, count = [port.name for port in inputs], min(threads or cpu.usable_threads(), cpu.usable_threads())
     file = f"model{dialect_of(model).suffix}"
     stage = Stage(target, names, outputs, file, threads=count, options=options)
-    with tempfile.TemporaryDirectory(prefix="graphfit-", ignore_cleanup_errors=True) as folder:
-        write_model(model, Path(folder) / file)  # The engine gets only what the reader has checked.
-        compiled = compile_stage(stage, Path(folder), count, shares_cores=False)
+    with Scratch() as folder:  # The engine gets only what the reader has checked.
+        write_model(dialect_of(model).pinned(model), folder / file)
+        compiled = compile_stage(stage, folder, count, shares_cores=False)
     return Runner(
         f"{path} on {target}", route_call(Route([stage]), [compiled], names, outputs), inputs, outputs, model
     )
@@ -101,10 +103,15 @@ def plan_runner(plan: Path | Plan, threads: int | None) -> Runner:
     )
 
 
+def _pinned_runner(path: Path, threads: int | None) -> Runner:
+    """It draws the same random numbers as a model's runner does."""
+    return plan_runner(with_pinned_draws(Plan.open(path)), threads)._replace(name=str(path))
+
+
 def _runners(path: Path, threads: int | None, targets: TargetNames | None = ()) -> list[Runner]:
     """A plan, or a model in float32 on each target that compiles it. No targets mean the default one."""
     if _is_plan(path):
-        return [plan_runner(path, threads)]
+        return [_pinned_runner(path, threads)]
     model, runners, failures = read_model(path), [], []
     for target in default_registry().select(targets, dialect_of(model)):
         try:
@@ -225,9 +232,14 @@ def compare(
     """The error of `other` against `original`, which runs unoptimized if it is a model, and their times."""
     (second,) = _runners(other, threads)
     if _is_plan(original):
-        first = reference = plan_runner(original, threads)
+        first = reference = _pinned_runner(original, threads)
     else:
         model = read_model(original)
+        for name, node in random_outputs(model).items():
+            raise InputError(
+                f"The output {name!r} depends on random numbers that cannot be repeated, at {node.name!r}, "
+                "so it cannot be compared. Make the noise an input of the model."
+            )
         if second.pooling and second.budget and model.graph.outputs[0].name != embedding.OUTPUT:
             embedding.add_pooling(model, second.pooling.pool, second.pooling.normalize, second.budget.mask)
         dialect = dialect_of(model)
@@ -240,6 +252,9 @@ def compare(
     budget, binds = budget_for(second, max_error, metric, aggregate)
     feeds = samples_for(second, samples, shapes)
     verdict, budget = judged(reference, second, budget, feeds)
+    limits = {name: budget.outputs.get(name, budget.max_error) for name in first.outputs}
+    budgeted = [name for name, limit in limits.items() if limit > error.ROUNDING["float32"]]
+    require_telling(first.outputs, map(reference.call, feeds), budgeted)
     # Made-up inputs say nothing about a lossy plan's budget.
     binds = binds and (samples is not None or max_error is not None)
     return Comparison(

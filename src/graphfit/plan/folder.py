@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from graphfit.errors import InputError
-from graphfit.files import replacing, require_writable
+from graphfit.files import homes_of, replacing, require_writable
 from graphfit.plan.schema import FORMAT_VERSION, File, Manifest
 
 MANIFEST = "plan.json"
@@ -32,10 +32,9 @@ def describe_file(path: Path) -> File:
 
 def _require_inside(folder: Path, names: Iterable[str]) -> None:
     """The engines hold the paths within a model file to its folder themselves."""
-    # In a Hugging Face cache, all files of a plan are links into one other folder.
-    homes = folder.resolve(), (folder / MANIFEST).resolve().parent
+    homes = homes_of(folder / MANIFEST)
     for path in (folder / name for name in names):
-        if Path(os.path.realpath(path)).parent not in homes:
+        if not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):
             raise InputError(f"{path} is a link that leads out of the plan. Copy the file into its place.")
 
 
@@ -77,6 +76,7 @@ class Plan:
             cause = f"is no plan, since it has no {MANIFEST}" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {cause}. Give a folder that `graphfit tune` wrote.")
         try:
+            _require_inside(folder, [MANIFEST])
             text = (folder / MANIFEST).read_text(encoding="utf-8-sig")
             version = msgspec.json.decode(text, type=_Header).format_version
             if version > FORMAT_VERSION:
