@@ -154,7 +154,8 @@ class Examiner:
                 trial.load = max(trial.load, load)
 
     def _is_close_call(self, candidate: Candidate, sample: int) -> bool:
-        if (rule := candidate.referring) is None:
+        # An earlier search's journal also has errors on samples that were made up at its end.
+        if (rule := candidate.referring) is None or sample >= len(self.lab.samples):
             return False
         output = self.lab.original_outputs(sample)[self.judge.outputs.index(rule.output)]
         return shortest_row(output) < rule.min_norm
