@@ -139,11 +139,14 @@ class Search:
         fitted = ground.with_settings(rounded=True)
         if not fitted.has_rounded_weights:
             return fitted
-        trials = [self.referee.enter(each) for each in (ground, fitted)]
-        for trial in trials:
-            self.referee.measure_error(trial)
-        plain_error, fitted_error = (trial.verdict.error if trial.verdict else math.inf for trial in trials)
-        return ground if plain_error < _CLEARLY_LESS * fitted_error else fitted
+        referee = self.referee
+
+        def error(candidate: Candidate) -> float:
+            # The same for any budget, so that the costs in the cache serve the next one.
+            known = referee.errors_on(referee.enter(candidate), referee.parts.search)
+            return referee.judge.verdict([*known.values()], margin=False).load if known else math.inf
+
+        return ground if error(ground) < _CLEARLY_LESS * error(fitted) else fitted
 
     def _mix(self, ground: Candidate, clock: Clock) -> None:
         request, referee, builder = self.request, self.referee, ground.builder
