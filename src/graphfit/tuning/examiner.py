@@ -22,7 +22,6 @@ from graphfit.tuning.traffic import Parts
 _log = logging.getLogger("graphfit")
 _EXACT_SAMPLES = 8  # Float rounding varies little between samples.
 _HOPELESS_LOAD = 3
-_UNLIKE = 1.25  # Parts whose errors differ this much are no fair picture of the third.
 _FLATTERED = 0.85  # Of the unseen samples' median error. Below it, the calibration samples do not count.
 _HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
 
@@ -132,8 +131,7 @@ class Examiner:
         has_tail = any(each.bound > _HEAVY_TAIL * each.error for each in (searched, confirmed))
         if candidate.is_float and (load > 1 or has_tail) and confirmed.error <= confirmed.limit:
             return confirmed, self._pooled(candidate, search + confirmation).load
-        parts_differ = not 1 / _UNLIKE <= searched.error / max(confirmed.error, 1e-30) <= _UNLIKE
-        if load <= 1 and (has_tail or parts_differ or candidate.referring):
+        if load <= 1:  # The other parts may hold none of the sources that it is worst on.
             load = max(load, self.verdict_on(candidate, calibration).load)
         return confirmed, load
 
