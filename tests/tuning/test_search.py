@@ -193,3 +193,14 @@ def test_mixed_traffic_runs_right_at_sizes_that_no_sample_has(monkeypatch):
     session, original = graphfit.load(graphfit.tune(model, samples=feeds)), dialect_of(model).runner(model)
     for feed in (padded([1]), padded([90]), padded([5, 2]), padded([50, 4, 9] * 30)):
         assert max(sample_errors(original(feed), session.run(None, feed))) < 1e-4
+
+
+def test_hard_samples_that_all_lie_among_those_that_calibrate_still_count(search_of):
+    model = model_of("g (float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=weights(64, 64))
+    options = {"samples": samples(64, 8, 64), "max_error": 0.05, "targets": "ort:cpu"}
+    for index in Request(model, Options(**options)).parts.calibration[:4]:
+        options["samples"][index]["x"] *= 0.02  # Faint, so that a static grid is coarse for it.
+    search = search_of(model, **options)
+    trial = search.referee.enter(all_in_int8(search))
+    assert not search.referee.verify(trial)
+    assert max(trial.verdict.load, trial.confirmed.load) < 1
