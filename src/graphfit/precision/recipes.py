@@ -154,7 +154,7 @@ def make_recipes(
                 local[index][recipe].append(error + clipping[index] * (recipe == STATIC))
 
     clock.check()
-    gains = probe.gains(static, search_feeds, clock.share(0.13), observe)
+    gains = probe.gains(static, search_feeds, clock.share(0.16), observe)
     _log.info("Measured each layer's effect on the outputs, on %d samples", len(local[0][STATIC]))
     for made, gain, errors in zip(recipes, gains, local, strict=True):
         expected = {recipe: float(gain * np.mean(each)) for recipe, each in errors.items()}

@@ -1,5 +1,6 @@
 """Round a layer's weights so that its output, not each weight, stays close."""
 
+import functools
 from collections.abc import Callable
 
 import ml_dtypes
@@ -18,6 +19,10 @@ Nearest = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def _by_input(layer: Layer, vector: np.ndarray) -> np.ndarray:
     groups, _, inputs, taps = layer.weights.shape
     return np.repeat(vector, taps).reshape(groups, 1, inputs * taps)
+
+
+def _in_bfloat16(array: np.ndarray) -> np.ndarray:
+    return array.astype(ml_dtypes.bfloat16).astype(np.float32)
 
 
 class Rounder:
@@ -47,20 +52,44 @@ class Rounder:
         factor = np.linalg.cholesky(ordered[:, ::-1, ::-1])[:, ::-1, ::-1] * units.swapaxes(1, 2)[self._order]
         pivots = np.diagonal(factor, axis1=1, axis2=2)
         self._feedback = np.ascontiguousarray((factor / pivots[:, None, :]).swapaxes(1, 2), np.float32)
+        self._stiffness = np.square(pivots, dtype=np.float64)  # What a slip of each weight costs.
 
-    def _round(self, layer: Layer, steps: np.ndarray, nearest: Nearest) -> tuple[np.ndarray, np.ndarray]:
-        """The weights as [groups, outputs, inputs], and a bias that takes up the mean of their error."""
+    @functools.cached_property
+    def _steering(self) -> tuple[np.ndarray, np.ndarray]:
+        """By input: how far a slip of its weight moves the output's mean, and the slip that suits a drift."""
+        lever = self._moments.in_blocks(self._mean)[:, 0][self._order]
+        for k in reversed(range(1, lever.shape[1])):
+            lever[:, :k] -= self._feedback[:, k, :k] * lever[:, k, None]
+        ease = lever / self._stiffness
+        still_to_come = np.cumsum((lever * ease)[:, ::-1], axis=1)[:, ::-1]
+        return lever.astype(np.float32), (ease / (1 + still_to_come)).astype(np.float32)
+
+    def _round(
+        self, layer: Layer, steps: np.ndarray, nearest: Nearest, bias_error: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The weights as [groups, outputs, inputs], and a bias that takes up the mean of their error.
+
+        With `bias_error`, the weights make up for that, and keep the mean of their own error small.
+        """
         moments, feedback = self._moments, self._feedback
         exact = layer.weights.reshape(*layer.weights.shape[:2], -1)
         weights = moments.in_blocks(exact).swapaxes(1, 2)[self._order]
         steps = moments.in_blocks(steps, fill=1).swapaxes(1, 2)[self._order]
         rounded, errors = np.empty_like(weights), np.empty_like(weights)
+        if bias_error is not None:
+            lever, slip = self._steering
+            runs = len(weights) // len(exact)
+            drift = np.repeat(bias_error.reshape(len(exact), -1) / runs, runs, axis=0)
         for start in range(0, weights.shape[1], _PANEL):
             panel = slice(start, start + _PANEL)
             wanted = weights[:, panel] + feedback[:, panel, :start] @ errors[:, :start]
             for k in range(start, start + wanted.shape[1]):
-                within = (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
-                rounded[:, k] = nearest(wanted[:, k - start] + within, steps[:, k])
+                best = wanted[:, k - start] + (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
+                if bias_error is None:
+                    rounded[:, k] = nearest(best, steps[:, k])
+                else:
+                    rounded[:, k] = nearest(best + slip[:, k, None] * drift, steps[:, k])
+                    drift += lever[:, k, None] * (best - rounded[:, k])
                 errors[:, k] = weights[:, k] - rounded[:, k]
         weights[self._order] = rounded
         rounded = moments.from_blocks(weights.swapaxes(1, 2))
@@ -91,11 +120,15 @@ class Rounder:
         )
 
     def to_bfloat16(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
-        """Weights, as the upper halves of float32 numbers, and the bias that goes with them."""
+        """Weights, as the upper halves of float32 numbers, and the bias that goes with them.
+
+        Engines round the bias too. That error is the same at all positions, so it does the most harm.
+        """
         unused = _by_input(layer, np.ones(layer.channels))
-        rounded, bias = self._round(layer, unused, lambda wanted, _: wanted.astype(ml_dtypes.bfloat16))
+        bias_error = layer.bias - _in_bfloat16(layer.bias)
+        rounded, bias = self._round(layer, unused, lambda wanted, _: _in_bfloat16(wanted), bias_error)
         halves = rounded.astype(ml_dtypes.bfloat16).view(np.uint16)
-        return halves.reshape(layer.weights.shape), bias.astype(np.float32)
+        return halves.reshape(layer.weights.shape), _in_bfloat16(bias)
 
 
 def weights_error(layer: Layer, form: IntegerForm, patches: np.ndarray) -> float:

@@ -3,8 +3,8 @@
 This only ranks the sites. Whether a plan keeps its budget is settled on the real engine.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from graphfit.precision.grids import rounding_noise
 
 # (feed, original outputs, disturbed outputs) -> the error.
 OutputError = Callable[[Feed, list[Any], list[Any]], float]
+_STRETCHES = 8
 
 
 def local_error(site: Site, noise: np.ndarray) -> float:
@@ -77,10 +78,14 @@ class Probe:
             finite(values[site.lead.input]) for site in self._sites
         ]
 
-    def squared_error(self, feed: Feed, outputs: list[Any], noise: Mapping[int, np.ndarray]) -> float:
-        fed = {self._noise_inputs[index]: array for index, array in noise.items()}
-        disturbed = self._run({**feed, **self._silence, **fed})[: len(outputs)]
-        return self._distance(feed, outputs, disturbed) ** 2
+    def _noise(self, tensors: Sequence[np.ndarray], grids: Sequence[Grid]) -> list[np.ndarray]:
+        return [*map(rounding_noise, self._sites, tensors, grids)]
+
+    def _squared_error(
+        self, feed: Feed, outputs: list[Any], noise: Sequence[np.ndarray], disturbed: Iterable[int]
+    ) -> float:
+        fed = {self._noise_inputs[index]: noise[index] for index in disturbed}
+        return self._distance(feed, outputs, self._run({**feed, **self._silence, **fed})[: len(outputs)]) ** 2
 
     def gains(
         self,
@@ -92,22 +97,41 @@ class Probe:
         """Each site's squared error at the outputs, per unit of local error. `observer` sees each tensor."""
         count = len(self._sites)
         effects, errors = np.zeros((len(feeds), count)), np.zeros(count)
-        for done, feed in enumerate(feeds):
+        for done, feed in enumerate(feeds, 1):
             watch = Clock()
             outputs, tensors = self.observe(feed)
             # Where even one sample for each site would take too long, neighbours share a run.
-            together = 1 if done else math.ceil(count * watch.elapsed / max(clock.left, 4 * watch.elapsed))
-            for start in range(0, count, together):
-                chunk = range(start, min(start + together, count))
-                noise = {
-                    index: rounding_noise(self._sites[index], tensors[index], grids[index]) for index in chunk
-                }
-                effects[done, chunk] = self.squared_error(feed, outputs, noise) / len(chunk)
-                for index in chunk:
-                    errors[index] += local_error(self._sites[index], noise[index])
-                    observer(index, tensors[index])
-            if clock.left < watch.elapsed:
+            runs = count if done > 1 else min(count, int(max(clock.left / watch.elapsed, 4)))
+            noise = self._noise(tensors, grids)
+            for chunk in np.array_split(np.arange(count), runs):
+                effects[done - 1, chunk] = self._squared_error(feed, outputs, noise, chunk) / len(chunk)
+            errors += [*map(local_error, self._sites, noise)]
+            for index, tensor in enumerate(tensors):
+                observer(index, tensor)
+            # The time that is kept back shows how the other samples differ.
+            kept_back = min(clock.limit / 2, (len(feeds) - done) * watch.elapsed * _STRETCHES / count)
+            if clock.left - kept_back < watch.elapsed:
                 break
-        summed = steady_mean(effects[: done + 1]) * (done + 1)
+        summed = self._revised(effects[:done], grids, feeds[done:], clock) * done
         # An output such as a class index may not move at all, but no site is harmless.
         return (summed + 1e-3 * summed.mean() + 1e-12) / np.maximum(errors, 1e-30)
+
+    def _revised(
+        self, effects: np.ndarray, grids: Sequence[Grid], feeds: Sequence[Feed], clock: Clock
+    ) -> np.ndarray:
+        """The mean of `effects[sample, site]`, corrected on more samples, with one run for a stretch of sites.
+
+        The first stretches are the shortest: samples differ most in what noise near the input does to them.
+        """
+        count = len(self._sites)
+        starts = np.unique(np.ceil(count * (np.arange(_STRETCHES) / _STRETCHES) ** 2).clip(max=count - 1))
+        stretches = np.split(np.arange(count), starts[1:].astype(int))
+        rows = [[sample[each].sum() for each in stretches] for sample in effects]
+        for feed in itertools.takewhile(lambda _: clock.left > 0, feeds):
+            outputs, tensors = self.observe(feed)
+            noise = self._noise(tensors, grids)
+            rows.append([self._squared_error(feed, outputs, noise, each) for each in stretches])
+        means = steady_mean(effects) + 1e-30
+        for stretch, total in zip(stretches, steady_mean(np.array(rows)), strict=True):
+            means[stretch] *= total / means[stretch].sum()
+        return means

@@ -16,6 +16,8 @@ _LEAST_SHARE = 0.05
 _BOUNDARY_DOUBT = 1.04
 _AIM = 0.95  # Of the budget.
 _MAX_STEP = 4  # The most by which one trial raises an allowance, or lowers that of the other families.
+# A margin that one sample blew up says little of how far to go back. The steps grow as trials run out.
+_FIRST_RETREAT, _RETREAT_GROWTH = 1.25, 1.1
 _RUNGS, _RUNG_STEP = 7, 1.4  # Of the ladder, and the factor between their errors.
 _CURVE_BUDGETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SIZE_RESERVE = 0.02  # For the graph itself, scales and biases.
@@ -32,6 +34,7 @@ class _Family:
     too_much: float = math.inf
     slowdown: float | None = None  # Measured time over estimated time.
     solved: tuple[float, Solution | None] = (math.nan, None)
+    seen: set[Placement] = dataclasses.field(default_factory=set)
 
     def reaching_aim(self, estimate: float, squared_load: float) -> float:
         """The estimate at which the line through the anchor and this trial reaches the aim."""
@@ -46,13 +49,23 @@ def _only(costs: Costs, alternative: Alternative) -> Costs:
     return Costs(pieces, costs.sites, costs.links)
 
 
+def _without_idle_groups(placement: Placement) -> Placement:
+    """The size of dynamic groups makes no difference where no layer is dynamic."""
+    used = {recipe for _, recipe in placement.recipes}
+    pieces = (
+        each if each.dynamic_group in used else Alternative(each.target, each.precision)
+        for each in placement.pieces
+    )
+    return Placement(tuple(pieces), placement.recipes)
+
+
 class Mixer:
     """`base` gives all but the placement. `slowdown` is what it does to the costs."""
 
     def __init__(self, referee: Referee, base: Candidate, costs: Costs, slowdown: float = 1) -> None:
         self._referee, self._base, self._slowdown = referee, base, slowdown
         self._max_size = referee.max_bytes * (1 - _SIZE_RESERVE)
-        self._tried: list[Placement] = []
+        self._tried: dict[Placement, Trial] = {}
         # This allowance serves the families that have had no trial, and follows the latest of any.
         distance, limit = referee.judge.distance, min(referee.judge.limits)
         self._allowance = 0.8 * (2 * limit if distance is error.cosine else limit**2)
@@ -90,7 +103,7 @@ class Mixer:
         if family.solved[0] != allowance:
             family.solved = allowance, solve(family.costs, allowance, self._max_size)
         solution = family.solved[1]
-        if solution is None or solution.placement in self._tried:
+        if solution is None or solution.placement in family.seen:
             return None
         seconds = self._seconds(solution) * (family.slowdown or self._slowdown)
         # Boundaries are the least certain costs, so a single stage goes first where estimates are close.
@@ -99,16 +112,19 @@ class Mixer:
 
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
         estimate = solution.cost.squared_error
+        family.seen.add(solution.placement)
         if trial.seconds:
             family.slowdown = trial.seconds / self._seconds(solution)
         if trial.verdict is None or math.isinf(trial.load):
             family.too_much = estimate / 4
         elif estimate > 0:
-            searched = self._squared(trial.verdict.load)
+            measured = max(1, trial.verdict.error / trial.verdict.limit)
+            most = measured * _FIRST_RETREAT * _RETREAT_GROWTH ** len(self._tried)
+            searched = self._squared(min(trial.verdict.load, most))
             family.allowance = family.reaching_aim(estimate, searched)
             if trial.load > 1:
                 # The confirming samples never raise an allowance. After a miss there, none creeps back up.
-                ceiling = family.reaching_aim(estimate, self._squared(trial.load))
+                ceiling = family.reaching_aim(estimate, self._squared(min(trial.load, most)))
                 family.too_much = min(ceiling, 0.8 * estimate) if trial.confirmed else 0.9 * estimate
             else:
                 family.anchor = max(family.anchor, (estimate, searched))
@@ -121,16 +137,17 @@ class Mixer:
 
     def run(self, clock: Clock) -> None:
         referee = self._referee
-        for _ in range(_MAX_TRIALS):
+        while len(self._tried) < _MAX_TRIALS:
             proposals = filter(None, map(self._proposal, self._families))
             proposal = min(proposals, key=lambda each: each[0], default=None)
             to_beat = math.inf if referee.best.size > referee.max_bytes else referee.best.rank()
             if proposal is None or proposal[0] > _WORTH_TRYING * to_beat or clock.left < 0:
                 return
             _, family, solution = proposal
-            self._tried.append(solution.placement)
-            trial = referee.attempt(dataclasses.replace(self._base, placement=solution.placement))
-            self._learn(family, solution, trial)
+            placement = _without_idle_groups(solution.placement)
+            if placement not in self._tried:
+                self._tried[placement] = referee.attempt(dataclasses.replace(self._base, placement=placement))
+            self._learn(family, solution, self._tried[placement])
 
     def ladder(self) -> list[Candidate]:
         """What was tried, then one-stage candidates from the fastest on, each clearly more accurate."""

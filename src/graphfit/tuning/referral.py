@@ -109,6 +109,8 @@ def _share_left(referee: Referee, trial: Trial, output: int, norms: dict[int, fl
     """Of its error, under the widest rule."""
     threshold, known = np.quantile([*norms.values()], _SHARES[-1]), referee.entry(trial.candidate).errors
     errors = {s: typical(known[s][output], referee.judge.distance) for s in norms if s in known}
+    if not np.isfinite([*errors.values()]).all():
+        return math.inf
     kept = [error * (norms[sample] >= threshold) for sample, error in errors.items()]
     return float(typical(kept) / max(typical([*errors.values()]), 1e-30))
 

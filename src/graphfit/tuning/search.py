@@ -28,7 +28,7 @@ from graphfit.tuning.shaping import Shaping
 
 _log = logging.getLogger("graphfit")
 TIMING_SECONDS = 0.25  # For each candidate in a race.
-_CLEARLY_LESS = 0.95
+_CLEARLY_LESS, _MOST = 0.95, 0.6
 _INT8_REACH = 4  # Int8 cannot make up for a target that is this much slower than the incumbent.
 
 
@@ -140,13 +140,16 @@ class Search:
         if not fitted.has_rounded_weights:
             return fitted
         referee = self.referee
-
-        def error(candidate: Candidate) -> float:
-            # The same for any budget, so that the costs in the cache serve the next one.
-            known = referee.errors_on(referee.enter(candidate), referee.parts.search)
-            return referee.judge.verdict([*known.values()], margin=False).load if known else math.inf
-
-        return ground if error(ground) < _CLEARLY_LESS * error(fitted) else fitted
+        plain, rounded = (
+            referee.errors_on(referee.enter(each), referee.parts.search) for each in (ground, fitted)
+        )
+        # By a vote of the samples, since a rare, large error falls on either by chance.
+        worse = sum(
+            _CLEARLY_LESS * referee.judge.verdict([rounded[sample]], margin=False).load
+            > referee.judge.verdict([plain[sample]], margin=False).load
+            for sample in plain.keys() & rounded.keys()
+        )
+        return ground if not rounded or worse > _MOST * len(rounded) else fitted
 
     def _mix(self, ground: Candidate, clock: Clock) -> None:
         request, referee, builder = self.request, self.referee, ground.builder
