@@ -1,3 +1,5 @@
+import dataclasses
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -131,3 +133,19 @@ def test_ranges_widen_where_sources_differ():
         return np.median(255 * grid.step / (ranges.high[0] - ranges.low[0]))
 
     assert reach([1, 1, 1, 2]) > 1.2 * reach([1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("block", [40, 1536])
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_the_weights_make_up_for_a_bias_in_bfloat16(block, is_centred, monkeypatch):
+    monkeypatch.setattr(statistics, "MAX_BLOCK", block)
+    matrix = weights(32, WIDTH)
+    layer, moments, grid = calibrated(matrix)
+    layer = dataclasses.replace(layer, bias=1000 * layer.bias / layer.bias.std())
+    centre = 0.5 * moments.channel_mean() if is_centred else None
+    halves, bias = Rounder(moments, grid.step).to_bfloat16(layer, centre)
+    x, fitted = correlated(2000, 99), halves.view(ml_dtypes.bfloat16).astype(np.float32)[0, :, :, 0]
+    error = (x - centre if is_centred else x) @ fitted.T + bias - (x @ matrix.T + layer.bias)
+    plain = layer.bias.astype(ml_dtypes.bfloat16).astype(np.float32) - layer.bias
+    assert not (bias.view(np.uint32) & 0xFFFF).any()
+    assert np.square(error).mean() < 0.1 * np.square(plain).mean()

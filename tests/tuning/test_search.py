@@ -204,3 +204,15 @@ def test_hard_samples_that_all_lie_among_those_that_calibrate_still_count(search
     trial = search.referee.enter(all_in_int8(search))
     assert not search.referee.verify(trial)
     assert max(trial.verdict.load, trial.confirmed.load) < 1
+
+
+def test_the_mixer_tries_no_candidate_twice_under_another_size_of_groups(search_of):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=1e-3, targets="ort:cpu")
+    candidate = all_in_int8(search)
+    layout = candidate.builder.layout
+    alternatives = [Alternative("ort:cpu", "float32", group) for group in (0, 32, 128)]
+    pieces = [PieceOption(p, each, Cost(1e-8)) for p in range(len(layout.pieces)) for each in alternatives]
+    sites = [SiteOption(0, STATIC, layout.piece_of(0), each, Cost(-5e-9, 1e-8)) for each in alternatives]
+    Mixer(search.referee, candidate, Costs(pieces, sites, [])).run(Clock(600))
+    tried = [trial for each, trial in search.referee.trials.items() if each.placement.recipes]
+    assert [trial.load > 1 for trial in tried] == [True]

@@ -18,7 +18,7 @@ from graphfit.placement.layout import Layout
 from graphfit.plan.lengths import Lengths
 from graphfit.plan.rows import Rows
 from graphfit.plan.schema import Guard, Route, Stage
-from graphfit.precision.recipes import STATIC, SiteRecipes
+from graphfit.precision.recipes import STATIC, SiteRecipes, write_bfloat16
 from graphfit.targets.contract import EngineTarget
 from graphfit.targets.phases import Phase
 from graphfit.targets.registry import default_registry
@@ -194,12 +194,11 @@ class Builder:
         if self._is_rounded(run, settings):
             in_int8 = dict(run.recipes)
             rounded = [
-                layer
+                (site, recipes)
                 for index, (site, recipes) in enumerate(zip(layout.sites, self.recipes, strict=False))
                 if recipes and index not in in_int8 and layout.cuts[layout.piece_of(index)] in run.positions
-                for layer in recipes.in_bfloat16(site)
             ]
-            dialect_of(model).reweigh(model, rounded)
+            write_bfloat16(model, rounded)
         if run.recipes:
             made = [(layout.sites[site], self.recipes[site], recipe) for site, recipe in run.recipes]
             layers = [

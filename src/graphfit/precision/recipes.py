@@ -11,10 +11,11 @@ import numpy as np
 import onnx_ir as ir
 
 from graphfit.engines.contract import Feed
-from graphfit.graph.layers import Layer, Site
+from graphfit.formats import dialect_of
+from graphfit.graph.layers import Site
 from graphfit.graph.quantized import Grid, IntegerForm, QuantizedLayer
 from graphfit.measure.clock import Clock
-from graphfit.precision import grids
+from graphfit.precision import centring, grids
 from graphfit.precision.calibration import Calibration, calibrate
 from graphfit.precision.rounding import Rounder, weights_error
 from graphfit.precision.sensitivity import OutputError, Probe, local_error
@@ -39,16 +40,22 @@ class SiteRecipes(msgspec.Struct):
     dynamic: list[IntegerForm]
     squared_error: dict[int, float]  # By recipe: an estimate of what it adds at the outputs.
     bfloat16: list[tuple[np.ndarray, np.ndarray]]  # Weights and bias, if a target computes in that.
-
-    def in_bfloat16(self, site: Site) -> list[Layer]:
-        return [
-            dataclasses.replace(layer, weights=halves.view(ml_dtypes.bfloat16).astype(np.float32), bias=bias)
-            for layer, (halves, bias) in zip(site.layers, self.bfloat16, strict=False)
-        ]
+    centre: np.ndarray | None = None  # Those are for an input that has had this taken off.
 
     def layers(self, site: Site, recipe: int) -> list[QuantizedLayer]:
         forms = self.static if recipe == STATIC else self.dynamic
         return [QuantizedLayer(layer, form, recipe) for layer, form in zip(site.layers, forms, strict=True)]
+
+
+def write_bfloat16(model: ir.Model, made: Sequence[tuple[Site, SiteRecipes]]) -> None:
+    """Give these sites the weights that were rounded for the samples."""
+    centring.write_centred(model, [(site, each.centre) for site, each in made if each.centre is not None])
+    layers = [
+        dataclasses.replace(layer, weights=halves.view(ml_dtypes.bfloat16).astype(np.float32), bias=bias)
+        for site, each in made
+        for layer, (halves, bias) in zip(site.layers, each.bfloat16, strict=False)
+    ]
+    dialect_of(model).reweigh(model, layers)
 
 
 def _static_grids(
@@ -87,7 +94,12 @@ def _with_output_grids(
 
 
 def _rounded(
-    site: Site, grid: Grid, calibration: Calibration, needs: Needs, next_grids: dict[str, Grid]
+    site: Site,
+    grid: Grid,
+    calibration: Calibration,
+    needs: Needs,
+    next_grids: dict[str, Grid],
+    may_centre: bool,
 ) -> SiteRecipes:
     moments = [calibration.moments.pop(layer) for layer in site.layers]
     rounders = {each: Rounder(each, grid.step) for each in set(moments)}
@@ -98,8 +110,10 @@ def _rounded(
         evened = grids.dynamic_grid(moments[0].channel_power(), site.channel_gain)
         group = max(needs.dynamic_groups) if needs.grouped_scales else 0
         dynamic = [rounder.to_integers(layer, evened, needs.weight_bits, group) for rounder, layer in layers]
-    bfloat16 = [rounder.to_bfloat16(layer) for rounder, layer in layers if needs.bfloat16]
-    return SiteRecipes(_with_output_grids(site, static, calibration, next_grids), dynamic, {}, bfloat16)
+    centre = centring.centre_of(site, moments[0]) if needs.bfloat16 and may_centre else None
+    bfloat16 = [rounder.to_bfloat16(layer, centre) for rounder, layer in layers if needs.bfloat16]
+    static = _with_output_grids(site, static, calibration, next_grids)
+    return SiteRecipes(static, dynamic, {}, bfloat16, centre)
 
 
 def _local_errors(
@@ -138,9 +152,9 @@ def make_recipes(
         *_static_grids(sites, calibration, probe, search_feeds, clock.share(0.06)), strict=True
     )
     next_grids = {site.lead.input: grid for site, grid in zip(sites, static, strict=True) if site.lead.window}
-    hurry = clock.share(0.35)
+    hurry, centrable = clock.share(0.35), centring.centrable(model, sites)
     recipes = [
-        _rounded(site, grid, calibration, needs, next_grids) if hurry.left > 0 else None
+        _rounded(site, grid, calibration, needs, next_grids, site in centrable) if hurry.left > 0 else None
         for site, grid in zip(sites, static, strict=True)
     ]
     _log.info("Rounded the weights of %d layers", sum(len(each.static) for each in recipes if each))

@@ -1,6 +1,5 @@
 """Round a layer's weights so that its output, not each weight, stays close."""
 
-import functools
 from collections.abc import Callable
 
 import ml_dtypes
@@ -23,6 +22,36 @@ def _by_input(layer: Layer, vector: np.ndarray) -> np.ndarray:
 
 def _in_bfloat16(array: np.ndarray) -> np.ndarray:
     return array.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def _response(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    return (weights @ inputs.swapaxes(1, 2)).reshape(-1)
+
+
+class _Drift:
+    """The error of each output's mean while weights are rounded, where no bias will take it up.
+
+    This adds the square of that error to what `Rounder` keeps small, without a second factorization.
+    `start` is [groups, outputs]. The others are by block, with the inputs in the order of rounding.
+    """
+
+    def __init__(
+        self, start: np.ndarray, mean: np.ndarray, feedback: np.ndarray, stiffness: np.ndarray
+    ) -> None:
+        runs = len(mean) // len(start)
+        self._error = np.repeat(start / runs, runs, axis=0).astype(np.float32)
+        lever = mean.copy()  # How far a slip of each weight moves the mean, once later ones have answered it.
+        for k in reversed(range(1, lever.shape[1])):
+            lever[:, :k] -= feedback[:, k, :k] * lever[:, k, None]
+        ease = lever / stiffness
+        still_to_come = np.cumsum((lever * ease)[:, ::-1], axis=1)[:, ::-1]
+        self._lever, self._share = lever.astype(np.float32), (ease / (1 + still_to_come)).astype(np.float32)
+
+    def remedy(self, k: int) -> np.ndarray:
+        return self._share[:, k, None] * self._error
+
+    def add(self, k: int, slip: np.ndarray) -> None:
+        self._error += self._lever[:, k, None] * slip
 
 
 class Rounder:
@@ -54,46 +83,27 @@ class Rounder:
         self._feedback = np.ascontiguousarray((factor / pivots[:, None, :]).swapaxes(1, 2), np.float32)
         self._stiffness = np.square(pivots, dtype=np.float64)  # What a slip of each weight costs.
 
-    @functools.cached_property
-    def _steering(self) -> tuple[np.ndarray, np.ndarray]:
-        """By input: how far a slip of its weight moves the output's mean, and the slip that suits a drift."""
-        lever = self._moments.in_blocks(self._mean)[:, 0][self._order]
-        for k in reversed(range(1, lever.shape[1])):
-            lever[:, :k] -= self._feedback[:, k, :k] * lever[:, k, None]
-        ease = lever / self._stiffness
-        still_to_come = np.cumsum((lever * ease)[:, ::-1], axis=1)[:, ::-1]
-        return lever.astype(np.float32), (ease / (1 + still_to_come)).astype(np.float32)
-
     def _round(
-        self, layer: Layer, steps: np.ndarray, nearest: Nearest, bias_error: np.ndarray | None = None
+        self, layer: Layer, steps: np.ndarray, nearest: Nearest, mean: np.ndarray, drift: _Drift | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The weights as [groups, outputs, inputs], and a bias that takes up the mean of their error.
-
-        With `bias_error`, the weights make up for that, and keep the mean of their own error small.
-        """
+        """The weights as [groups, outputs, inputs], and what they lose of the output on the `mean` input."""
         moments, feedback = self._moments, self._feedback
         exact = layer.weights.reshape(*layer.weights.shape[:2], -1)
         weights = moments.in_blocks(exact).swapaxes(1, 2)[self._order]
         steps = moments.in_blocks(steps, fill=1).swapaxes(1, 2)[self._order]
         rounded, errors = np.empty_like(weights), np.empty_like(weights)
-        if bias_error is not None:
-            lever, slip = self._steering
-            runs = len(weights) // len(exact)
-            drift = np.repeat(bias_error.reshape(len(exact), -1) / runs, runs, axis=0)
         for start in range(0, weights.shape[1], _PANEL):
             panel = slice(start, start + _PANEL)
             wanted = weights[:, panel] + feedback[:, panel, :start] @ errors[:, :start]
             for k in range(start, start + wanted.shape[1]):
                 best = wanted[:, k - start] + (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
-                if bias_error is None:
-                    rounded[:, k] = nearest(best, steps[:, k])
-                else:
-                    rounded[:, k] = nearest(best + slip[:, k, None] * drift, steps[:, k])
-                    drift += lever[:, k, None] * (best - rounded[:, k])
+                rounded[:, k] = nearest(best + drift.remedy(k) if drift else best, steps[:, k])
                 errors[:, k] = weights[:, k] - rounded[:, k]
+                if drift:
+                    drift.add(k, best - rounded[:, k])
         weights[self._order] = rounded
         rounded = moments.from_blocks(weights.swapaxes(1, 2))
-        return rounded, layer.bias + ((exact - rounded) @ self._mean.swapaxes(1, 2)).reshape(-1)
+        return rounded, _response(exact - rounded, mean)
 
     def to_integers(self, layer: Layer, grid: Grid, bits: int, group: int = 0) -> IntegerForm:
         """The layer for inputs on `grid`.
@@ -112,23 +122,27 @@ class Rounder:
         def nearest(wanted: np.ndarray, step: np.ndarray) -> np.ndarray:
             return np.minimum(np.maximum(np.rint(wanted / step), -limit), limit) * step
 
-        rounded, bias = self._round(layer, steps, nearest)
-        bias -= (rounded @ _by_input(layer, grid.shift * grid.step.astype(float)).swapaxes(1, 2)).reshape(-1)
+        rounded, lost = self._round(layer, steps, nearest, self._mean)
+        bias = layer.bias + lost - _response(rounded, _by_input(layer, grid.shift * grid.step.astype(float)))
         weights = np.rint(rounded / steps).astype(np.int8).reshape(layer.weights.shape)
         return IntegerForm(
             grid, weights, scale.reshape((-1, runs) if runs > 1 else -1), bias.astype(np.float32)
         )
 
-    def to_bfloat16(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
-        """Weights, as the upper halves of float32 numbers, and the bias that goes with them.
+    def to_bfloat16(self, layer: Layer, centre: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Weights, as the upper halves of float32 numbers, and their bias, for an input less `centre`.
 
-        Engines round the bias too. That error is the same at all positions, so it does the most harm.
+        Engines round the bias too. That error is the same at all positions, so the weights make up for it.
         """
-        unused = _by_input(layer, np.ones(layer.channels))
-        bias_error = layer.bias - _in_bfloat16(layer.bias)
-        rounded, bias = self._round(layer, unused, lambda wanted, _: _in_bfloat16(wanted), bias_error)
+        taken = _by_input(layer, np.zeros(layer.channels) if centre is None else centre.astype(float))
+        bias = layer.bias + _response(layer.weights.reshape(*layer.weights.shape[:2], -1), taken)
+        mean = self._mean - taken
+        in_order = self._moments.in_blocks(mean)[:, 0][self._order]
+        bias_error = (bias - _in_bfloat16(bias)).reshape(len(layer.weights), -1)
+        drift = _Drift(bias_error, in_order, self._feedback, self._stiffness)
+        rounded, lost = self._round(layer, np.ones_like(mean), lambda x, _: _in_bfloat16(x), mean, drift)
         halves = rounded.astype(ml_dtypes.bfloat16).view(np.uint16)
-        return halves.reshape(layer.weights.shape), _in_bfloat16(bias)
+        return halves.reshape(layer.weights.shape), _in_bfloat16(bias + lost)
 
 
 def weights_error(layer: Layer, form: IntegerForm, patches: np.ndarray) -> float:
@@ -136,7 +150,7 @@ def weights_error(layer: Layer, form: IntegerForm, patches: np.ndarray) -> float
     groups, outputs = layer.weights.shape[:2]
     scale = form.scale.reshape(groups, outputs, -1, 1)
     rounded = (form.weights.reshape(*scale.shape[:3], -1) * scale).reshape(groups, outputs, -1)
-    offset = (rounded @ _by_input(layer, form.grid.shift).swapaxes(1, 2)).reshape(-1) + form.bias - layer.bias
+    offset = _response(rounded, _by_input(layer, form.grid.shift)) + form.bias - layer.bias
     gap = rounded / _by_input(layer, form.grid.step) - layer.weights.reshape(rounded.shape)
     errors = gap @ patches.T.reshape(groups, -1, len(patches)) + offset.reshape(groups, outputs, 1)
     return float(np.square(errors).sum()) / len(patches)

@@ -17,6 +17,7 @@ from graphfit.graph.pieces import exposing
 from graphfit.graph.quantized import Grid
 from graphfit.measure.clock import Clock
 from graphfit.precision.calibration import finite
+from graphfit.precision.centring import add_to_input
 from graphfit.precision.grids import rounding_noise
 
 # (feed, original outputs, disturbed outputs) -> the error.
@@ -43,17 +44,13 @@ def steady_mean(squared_errors: np.ndarray) -> np.ndarray:
 def _with_noise_inputs(model: ir.Model, sites: Sequence[Site]) -> tuple[ir.Model, list[ir.Value]]:
     """A copy with one more input for each site, which is added to what that site's layers read."""
     noisy = model.clone()
-    dialect, nodes = dialect_of(noisy), {node.name: node for node in noisy.graph}
+    nodes = {node.name: node for node in noisy.graph}
     for site in sites:
-        first = nodes[site.lead.node]
-        x = first.inputs[0]
+        layers = [nodes[layer.node] for layer in site.layers]
+        x = layers[0].inputs[0]
         assert x is not None and x.shape is not None
-        noisy.graph.inputs.append(ir.val(f"{first.name}/noise", ir.DataType.FLOAT, [None] * len(x.shape)))
-        add = dialect.build("Add", [x, noisy.graph.inputs[-1]], {})
-        add.outputs[0].name = f"{first.name}/noisy"
-        noisy.graph.insert_before(first, add)
-        for layer in site.layers:
-            nodes[layer.node].replace_input_with(0, add.outputs[0])
+        noisy.graph.inputs.append(ir.val(f"{site.lead.node}/noise", ir.DataType.FLOAT, [None] * len(x.shape)))
+        add_to_input(noisy, layers, noisy.graph.inputs[-1])
     return noisy, list(noisy.graph.inputs[len(model.graph.inputs) :])
 
 
@@ -119,7 +116,7 @@ class Probe:
     def _revised(
         self, effects: np.ndarray, grids: Sequence[Grid], feeds: Sequence[Feed], clock: Clock
     ) -> np.ndarray:
-        """The mean of `effects[sample, site]`, corrected on more samples, with one run for a stretch of sites.
+        """The mean of `effects[sample, site]`, corrected on more samples, in one run for each stretch.
 
         The first stretches are the shortest: samples differ most in what noise near the input does to them.
         """

@@ -108,10 +108,17 @@ class Moments:
         covariance = self._products / max(self.rows, 1) - offset[:, :, None] * offset[:, None, :]
         return offset if self._centre is None else self._centre + offset, covariance
 
+    def _by_channel(self, blocks: np.ndarray) -> np.ndarray:
+        return self.from_blocks(blocks[:, None]).reshape(self.layer.channels, -1).mean(axis=1)
+
+    def channel_mean(self) -> np.ndarray:
+        self._flush()
+        return self._by_channel(self._sum / max(self.rows, 1) + (0 if self._centre is None else self._centre))
+
     def channel_power(self) -> np.ndarray:
         """The mean square of each input channel."""
         self._flush()
         offset, rows = self._sum / max(self.rows, 1), max(self.rows, 1)
         variance = np.diagonal(self._products, axis1=1, axis2=2) / rows - offset**2
         power = variance.clip(0) + (offset + (0 if self._centre is None else self._centre)) ** 2
-        return self.from_blocks(power[:, None]).reshape(self.layer.channels, -1).mean(axis=1)
+        return self._by_channel(power)

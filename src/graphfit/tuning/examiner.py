@@ -14,6 +14,7 @@ from graphfit.measure.error import overall_error, sample_errors, top1, typical
 from graphfit.measure.lab import Lab
 from graphfit.measure.spikes import spike_load
 from graphfit.plan.executor import shortest_row
+from graphfit.plan.exportable import Format
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.crew import Crew
 from graphfit.tuning.journal import Entry
@@ -35,6 +36,7 @@ class Protocol(NamedTuple):
     max_bytes: float
     callers: int
     timing_seconds: float  # For each candidate in a race, beyond the least number of rounds.
+    export_format: Format | None = None  # Only what it can express takes part in a race.
 
 
 def worst_verdict(
@@ -48,10 +50,12 @@ def worst_verdict(
 
 
 class Examiner:
-    def __init__(self, lab: Lab, judge: Judge, protocol: Protocol, journal: dict[str, Entry]) -> None:
+    def __init__(
+        self, lab: Lab, judge: Judge, protocol: Protocol, journal: dict[str, Entry], crew: Crew | None = None
+    ) -> None:
         self.lab, self.judge, self.protocol, self.journal = lab, judge, protocol, journal
         self.parts = protocol.parts
-        self.crew = Crew()
+        self.crew = crew or Crew()
 
     @contextlib.contextmanager
     def _at_risk(self, trial: Trial) -> Iterator[None]:

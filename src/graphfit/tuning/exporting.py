@@ -15,6 +15,7 @@ from graphfit.measure.worker import Worker
 from graphfit.plan.executor import compile_stage, route_call
 from graphfit.plan.exportable import Format, find_format
 from graphfit.report.summary import spell_time
+from graphfit.tuning.crew import Crew
 from graphfit.tuning.request import Request
 from graphfit.tuning.search import Search
 
@@ -23,10 +24,10 @@ _LEAST_SHARE = 0.05  # Of the time limit. With less left, a second search would 
 _SEARCH_SHARE = 0.8  # Of the time left. The rest is for the race.
 
 
-def search_for(request: Request, worker: Worker, folder: Path, clock: Clock) -> Search:
+def search_for(request: Request, worker: Worker, folder: Path, clock: Clock, crew: Crew | None) -> Search:
     """The search that `request` asks for, held to its export format if it has one."""
     if request.options.exportable_to is None:
-        return Search(request, worker, folder, clock)
+        return Search(request, worker, folder, clock, crew)
     wanted = find_format(request.options.exportable_to)
     for port in (each for each in (*request.inputs, *request.outputs) if not each.optional):
         # A rank that the model does not state may yet be inferred.
@@ -48,9 +49,7 @@ def search_for(request: Request, worker: Worker, folder: Path, clock: Clock) -> 
         )
     if wanted.is_server:
         narrowed.options = dataclasses.replace(request.options, single_stage=True)
-    search = Search(narrowed, worker, folder, clock)
-    search.referee.export_format = wanted
-    return search
+    return Search(narrowed, worker, folder, clock, crew, wanted)
 
 
 def note_cost(search: Search, request: Request, clock: Clock) -> None:

@@ -149,19 +149,24 @@ class Mixer:
                 self._tried[placement] = referee.attempt(dataclasses.replace(self._base, placement=placement))
             self._learn(family, solution, self._tried[placement])
 
-    def ladder(self) -> list[Candidate]:
-        """What was tried, then one-stage candidates from the fastest on, each clearly more accurate."""
-        rungs: list[Solution] = []
+    def ladder(self) -> list[tuple[float, Candidate]]:
+        """What was tried, and one-stage candidates of ever less error, by their measured or estimated time."""
+        seconds: dict[Placement, float] = {}
         allowance = math.inf
         for _ in range(_RUNGS):
             found = (solve(family.costs, allowance, self._max_size) for family in self._one_stage)
             rung = min(filter(None, found), key=lambda each: each.cost.seconds, default=None)
             if rung is None or rung.placement.is_exact:
                 break
-            rungs.append(rung)
+            seconds[_without_idle_groups(rung.placement)] = self._seconds(rung) * self._slowdown
             allowance = rung.cost.squared_error / _RUNG_STEP**2
-        placements = [*self._tried, self._base.placement, *(rung.placement for rung in rungs)]
-        return [dataclasses.replace(self._base, placement=each) for each in placements if not each.is_exact]
+        measured = {self._base.placement: self._referee.enter(self._base), **self._tried}
+        seconds |= {placement: trial.rank() for placement, trial in measured.items()}
+        return [
+            (seconds[each], dataclasses.replace(self._base, placement=each))
+            for each in sorted(seconds, key=seconds.__getitem__)
+            if not each.is_exact
+        ]
 
     def estimated_curve(self) -> list[tuple[float, float]]:
         """(error, seconds) of the best placement at other budgets, on the default metric."""

@@ -10,9 +10,9 @@ from graphfit.measure.budget import Judge
 from graphfit.measure.lab import Lab
 from graphfit.measure.timing import Timing
 from graphfit.placement.merge import remove_files, size_of
-from graphfit.plan.exportable import Format
 from graphfit.report.summary import spell_error, spell_time
 from graphfit.tuning.candidate import Candidate, Trial
+from graphfit.tuning.crew import Crew
 from graphfit.tuning.examiner import Examiner, Protocol
 from graphfit.tuning.journal import Entry
 
@@ -23,13 +23,19 @@ class Referee(Examiner):
     """`feeds` are the calls that candidates are timed on."""
 
     def __init__(
-        self, lab: Lab, judge: Judge, protocol: Protocol, feeds: Sequence[Feed], journal: dict[str, Entry]
+        self,
+        lab: Lab,
+        judge: Judge,
+        protocol: Protocol,
+        feeds: Sequence[Feed],
+        journal: dict[str, Entry],
+        crew: Crew | None,
     ) -> None:
-        super().__init__(lab, judge, protocol, journal)
+        super().__init__(lab, judge, protocol, journal, crew)
         self.feeds, self.max_bytes = feeds, protocol.max_bytes
         self.trials: dict[Candidate, Trial] = {}
         self.incumbent: Trial | None = None
-        self.export_format: Format | None = None  # Only what it can express takes part in a race.
+        self.export_format = protocol.export_format
 
     @property
     def best(self) -> Trial:

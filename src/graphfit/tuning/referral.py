@@ -7,7 +7,7 @@ logits or probabilities is then short. Running only them again exactly lets all 
 import dataclasses
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ _WORTH_IT = 0.5  # What must be left of the error, at most.
 _CAUTION = 0.8  # After a miss, a hope that refers no more calls must use this much less of the budget.
 _MAX_ATTEMPTS = 6
 _WORTH_TRYING = 0.97  # The estimated share of the incumbent's time.
+_IN_RESERVE = 1.05  # Hopes this much slower than the best are kept, in case that one fails.
 _TELLING_SHARE = 0.09  # Below it, noise hides what a referral costs.
 
 
@@ -75,19 +76,21 @@ class CloseCalls:
         loads = {rule: max(load(rule, part) for part in parts) for rule in self.rules() if known}
         return {rule: each for rule, each in loads.items() if each <= 1}
 
-    def _hopes(self, candidates: Iterable[Candidate], clock: Clock) -> Iterator[_Hope]:
-        referee = self.referee
-        for candidate in dict.fromkeys(candidates):
-            if clock.left < 0:
-                return
+    def _hopes(self, ladder: Iterable[tuple[float, Candidate]], clock: Clock) -> list[_Hope]:
+        referee, hopes, referral = self.referee, list[_Hope](), self.authority.rank()
+        for seconds, candidate in ladder:
+            worth_it = min([referee.best.rank(), *(_IN_RESERVE * each.seconds(referral) for each in hopes)])
+            if clock.left < 0 or seconds + _SHARES[0] * referral > worth_it:
+                break
             [trial] = referee.race([candidate])
-            if trial.rank() + _SHARES[0] * self.authority.rank() < referee.best.rank():
-                yield from (_Hope(trial, rule, load) for rule, load in self._promising(trial).items())
+            if trial.rank() + _SHARES[0] * referral < worth_it:
+                hopes += (_Hope(trial, rule, load) for rule, load in self._promising(trial).items())
+        return hopes
 
-    def try_on(self, candidates: Iterable[Candidate], clock: Clock) -> None:
-        """`candidates` are faster than the budget allows. The most promising come first."""
+    def try_on(self, ladder: Iterable[tuple[float, Candidate]], clock: Clock) -> None:
+        """`ladder` has candidates that may be faster than the budget allows, by their expected time."""
         _log.info("The error sits in a few close calls: trying plans that run those again exactly")
-        referee, hopes = self.referee, list(self._hopes(candidates, clock))
+        referee, hopes = self.referee, self._hopes(ladder, clock)
         referee.feeds = self._timing_feeds()
         # Trials show what a referral really costs: close calls may be large, and they evict cached weights.
         each_referral = self.authority.rank()

@@ -14,9 +14,11 @@ from graphfit.pipeline import optimize
 from graphfit.pipeline.result import Report
 from graphfit.placement.alternatives import Costs, Link
 from graphfit.placement.merge import Builder
+from graphfit.plan.exportable import Format
 from graphfit.tuning import preparation, study
 from graphfit.tuning.branches import side_by_side
 from graphfit.tuning.candidate import ORIGINAL, Candidate, Trial, options_of
+from graphfit.tuning.crew import Crew
 from graphfit.tuning.finishing import finish
 from graphfit.tuning.grounds import Grounds
 from graphfit.tuning.journal import Journal, cache_for
@@ -35,7 +37,15 @@ _INT8_REACH = 4  # Int8 cannot make up for a target that is this much slower tha
 class Search:
     """Whenever it is stopped, `referee.incumbent` is a verified way to run the model, or None."""
 
-    def __init__(self, request: Request, worker: Worker, folder: Path, clock: Clock) -> None:
+    def __init__(
+        self,
+        request: Request,
+        worker: Worker,
+        folder: Path,
+        clock: Clock,
+        crew: Crew | None = None,
+        export_format: Format | None = None,
+    ) -> None:
         self.request, self._folder, self._clock = request, folder, clock
         self._cache, self._toggles = cache_for(request), request.toggles
         self._frozen, self.unfed = request.frozen_model()
@@ -50,10 +60,13 @@ class Search:
         place = preparation.workplace(request, folder, self.unfed)
         self.lab = lab = Lab(worker, place, request.samples, self.reference)
         seconds = preparation.time_original(request, lab, self._cache)
-        protocol = preparation.protocol_for(request, seconds, TIMING_SECONDS)
+        protocol = preparation.protocol_for(request, seconds, TIMING_SECONDS)._replace(
+            export_format=export_format
+        )
         preparation.require_telling_outputs(request, lab, protocol.parts)
         timed, self._journal = preparation.samples_to_time(request, seconds), Journal(self._cache)
-        self.referee = Referee(lab, request.judge, protocol, list(request.samples.take(timed)), self._journal)
+        feeds = list(request.samples.take(timed))
+        self.referee = Referee(lab, request.judge, protocol, feeds, self._journal, crew)
         typical_shapes = request.traffic.shapes[timed[len(timed) // 2]]
         self.grounds = Grounds(request, self.referee, self.shaping, folder, typical_shapes)
 

@@ -62,8 +62,7 @@ def tune_here(make_request: Callable[[Worker], Request], crew: Crew | None = Non
             limit = request.options.time_limit - 2 * watch.elapsed
             with threadpoolctl.threadpool_limits(request.threads):
                 clock = Clock(_SEARCH_SHARE * limit - watch.elapsed)
-                search = search_for(request, worker, work, clock)
-                search.referee.crew = crew or Crew()
+                search = search_for(request, worker, work, clock, crew)
                 return _tune(request, search, worker, folder, watch, limit)
 
     return in_temporary_folder(tune_in)

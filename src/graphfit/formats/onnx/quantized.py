@@ -30,7 +30,9 @@ class _Writer:
         self._serial = itertools.count()
 
     def reweigh(self, layer: Layer) -> None:
-        self._anchor, x = self._nodes[layer.node], self._values[layer.input]
+        self._anchor = self._nodes[layer.node]
+        x = self._anchor.inputs[0]
+        assert x is not None
         self._substitute(layer.output, self._layer(layer, x, _as_stored(layer, layer.weights), layer.bias))
 
     def _substitute(self, replaced: str, result: ir.Value) -> None:
