@@ -47,7 +47,7 @@ def _changes(steps: Sequence[_Step], in_float: np.ndarray, in_int8: np.ndarray) 
 
 
 class Meter:
-    """`whole_seconds` times placements against the incumbent. Parts are scaled to add up to those times."""
+    """`whole_seconds` times placements, all on one scale. Parts are scaled to add up to those times."""
 
     def __init__(
         self,
@@ -163,8 +163,10 @@ class Meter:
     def _piece_errors(self, lossy: Placement, exact: Placement | None, clock: Clock) -> np.ndarray:
         """The error of each piece when it alone is lossy, scaled to add up to that of all together."""
         count, watch = len(lossy.pieces), Clock()
-        total = self._squared_error(lossy, self._samples[:4])
-        affordable = min(len(self._samples), int(clock.left / (watch.elapsed / 4 * 2 * count)))
+        total = self._squared_error(lossy, self._samples)  # On a few, one rare error would swamp it.
+        affordable = min(
+            len(self._samples), int(clock.left * len(self._samples) / (2 * count * watch.elapsed))
+        )
         if exact is None or affordable < 1:
             return np.full(count, total / count)
         samples = self._samples[:affordable]
@@ -174,7 +176,7 @@ class Meter:
         errors = steady_mean(
             np.transpose([self._squared_errors(each, samples, merge=False) for each in alone])
         )
-        return errors * max(total, self._squared_error(lossy, samples)) / max(errors.sum(), 1e-30)
+        return errors * total / max(errors.sum(), 1e-30)
 
     def _site_seconds(self, placement: Placement, whole: float) -> np.ndarray:
         """Each site's time, from the kernels that the engine really ran."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from graphfit.tuning.traffic import Parts
 _log = logging.getLogger("graphfit")
 _EXACT_SAMPLES = 8  # Float rounding varies little between samples.
 _HOPELESS_LOAD = 3
-_FLATTERED = 0.85  # Of the unseen samples' median error. Below it, the calibration samples do not count.
+_MOST_FLATTERY = 2  # Calibration samples whose median error is this much less than others' do not count.
 _HEAVY_TAIL = 1.3  # Where the margin is larger than this, every sample there is must have its say.
 
 
@@ -107,7 +108,7 @@ class Examiner:
         return worst_verdict(self.judge, errors, self.protocol.groups, margin)
 
     def _pooled(self, candidate: Candidate, unseen: Sequence[int]) -> Verdict:
-        """On the calibration samples too, for a narrower margin, unless they flatter its fitted weights."""
+        """On the calibration samples too, for a narrower margin. Where they flatter, they are scaled up."""
         calibration, known = self.parts.calibration, self.entry(candidate).errors
         apart, together = (self.verdict_on(candidate, part) for part in (unseen, [*unseen, *calibration]))
         if not candidate.has_rounded_weights or not known.keys() >= {*unseen, *calibration}:
@@ -115,7 +116,11 @@ class Examiner:
         seen, fresh = (
             np.median([max(map(np.max, known[s])) for s in part]) for part in (calibration, unseen)
         )
-        return together if seen >= _FLATTERED * fresh > 0 else apart
+        if not 0 < fresh <= _MOST_FLATTERY * seen < math.inf:
+            return apart
+        errors = {sample: known[sample] for sample in unseen}
+        errors |= {sample: [max(1, fresh / seen) * rows for rows in known[sample]] for sample in calibration}
+        return worst_verdict(self.judge, errors, self.protocol.groups, margin=True)
 
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:

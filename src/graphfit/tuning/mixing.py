@@ -136,6 +136,26 @@ class Mixer:
                 each.solved = math.nan, None
 
     def run(self, clock: Clock) -> None:
+        self._follow_the_solver(clock)
+        if clock.left > 0 and (timed := self._fastest_unchecked()):
+            self._referee.attempt(timed.candidate)
+
+    def _fastest_unchecked(self) -> Trial | None:
+        """Of those timed for their costs. One such time can be truer than the sum of all layers' times."""
+        errors = {
+            (each.site, each.recipe): each.cost.squared_error for each in self._families[-1].costs.sites
+        }
+        unchecked = (
+            trial
+            for candidate, trial in self._referee.trials.items()
+            if candidate.placement.recipes and trial.verdict is None
+            if candidate == dataclasses.replace(self._base, placement=candidate.placement)
+            if trial.rank() < _WORTH_TRYING * self._referee.best.rank()
+            if sum(errors.get(each, math.inf) for each in candidate.placement.recipes) < self._allowance
+        )
+        return min(unchecked, key=Trial.rank, default=None)
+
+    def _follow_the_solver(self, clock: Clock) -> None:
         referee = self._referee
         while len(self._tried) < _MAX_TRIALS:
             proposals = filter(None, map(self._proposal, self._families))
@@ -150,7 +170,7 @@ class Mixer:
             self._learn(family, solution, self._tried[placement])
 
     def ladder(self) -> list[tuple[float, Candidate]]:
-        """What was tried, and one-stage candidates of ever less error, by their measured or estimated time."""
+        """What was tried, and one-stage candidates of ever less error, by measured or estimated time."""
         seconds: dict[Placement, float] = {}
         allowance = math.inf
         for _ in range(_RUNGS):

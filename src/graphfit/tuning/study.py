@@ -13,7 +13,7 @@ from graphfit.placement.alternatives import Alternative, Costs, Placement
 from graphfit.placement.costs import Meter
 from graphfit.placement.layout import Layout
 from graphfit.precision.recipes import Needs, SiteRecipes, make_recipes
-from graphfit.tuning.candidate import Candidate
+from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.referee import Referee
 from graphfit.tuning.request import Request
 
@@ -65,9 +65,14 @@ def int8_recipes(
 def measured_costs(
     referee: Referee, base: Candidate, alternatives: Sequence[Alternative], cache: Cache, clock: Clock
 ) -> Costs:
+    timed: list[Trial] = []
+
     def whole_seconds(placements: Sequence[Placement]) -> list[float | None]:
-        referee.tidy()
-        trials = referee.race([dataclasses.replace(base, placement=each) for each in placements])
+        # A busy machine slows precisions unequally, so close rivals are best timed beside each other.
+        pacer = min(timed, key=Trial.rank, default=referee.best)
+        referee.tidy(pacer.candidate)
+        trials = referee.race([dataclasses.replace(base, placement=each) for each in placements], pacer)
+        timed.extend(trials)
         return [None if trial.failure else trial.seconds for trial in trials]
 
     cache = cache.within(base.builder.layout.digest, base.builder.recipes_digest, base.settings, alternatives)
