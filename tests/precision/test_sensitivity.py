@@ -4,7 +4,6 @@ import pytest
 from graphfit.formats import dialect_of, read_model
 from graphfit.graph.layers import sites_of
 from graphfit.graph.quantized import Grid
-from graphfit.measure.clock import Clock
 from graphfit.measure.error import output_error
 from graphfit.precision.sensitivity import Probe
 from tests.models import model_of, samples, weights
@@ -26,6 +25,9 @@ def test_further_samples_correct_the_first_layers_share(depth):
     grids = [Grid(np.full(32, 0.02, np.float32), np.zeros(32, np.float32), signed=True)] * depth
     usual = 0.02**2 / 12
     faint = [{"x": feed["x"] / 10} for feed in samples(3, 64, 32)]
-    revised = probe._revised(np.full((1, depth), usual), grids, faint, Clock(600))
+    revised = probe._revised(np.full((1, depth), usual), grids, faint, [])
     assert revised[0] == pytest.approx((1 + 3 * 100) / 4 * usual, rel=0.2)
     assert revised[1:] == pytest.approx(usual, rel=0.2)
+    with_hard = probe._revised(np.full((1, depth), usual), grids, [], faint)
+    assert with_hard.sum() == pytest.approx(depth * usual)
+    assert with_hard[0] / with_hard.sum() == pytest.approx((1 / depth + 100 / (99 + depth)) / 2, rel=0.1)

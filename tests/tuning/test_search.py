@@ -216,3 +216,36 @@ def test_the_mixer_tries_no_candidate_twice_under_another_size_of_groups(search_
     Mixer(search.referee, candidate, Costs(pieces, sites, [])).run(Clock(600))
     tried = [trial for each, trial in search.referee.trials.items() if each.placement.recipes]
     assert [trial.load > 1 for trial in tried] == [True]
+
+
+@pytest.mark.parametrize(("squared_error", "is_checked"), [(1e-6, True), (1.0, False)])
+def test_a_whole_that_was_timed_for_its_costs_is_checked_if_it_may_keep_the_budget(
+    search_of, squared_error, is_checked
+):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.2, targets="ort:cpu")
+    candidate = all_in_int8(search)
+    timed = search.referee.enter(candidate)
+    timed.seconds = search.referee.best.rank() / 2
+    layout, alternative = candidate.builder.layout, candidate.placement.pieces[0]
+    pieces = [PieceOption(piece, alternative, Cost(1)) for piece in range(len(layout.pieces))]
+    sites = [
+        SiteOption(site, recipe, layout.piece_of(site), alternative, Cost(1, squared_error))
+        for site, recipe in candidate.placement.recipes
+    ]
+    Mixer(search.referee, candidate, Costs(pieces, sites, [])).run(Clock(600))
+    assert (search.referee.best is timed) == is_checked
+
+
+@pytest.mark.parametrize(("flattery", "samples_counted"), [(0.8, 48), (1.5, 48), (3, 16)])
+def test_samples_that_flatter_fitted_weights_never_lower_the_error(search_of, flattery, samples_counted):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    referee, ground = search.referee, search.baselines[0].candidate
+    placement = ground.builder.layout.everywhere(Alternative("openvino:cpu", "bfloat16"))
+    fitted = dataclasses.replace(ground, placement=placement).with_settings(rounded=True)
+    calibration, unseen, _ = referee.parts
+    referee.entry(fitted).errors = {
+        sample: [np.array([0.01 / flattery if sample in calibration else 0.01])] for sample in range(64)
+    }
+    verdict = referee._pooled(fitted, unseen)
+    assert verdict.samples == samples_counted
+    assert verdict.error > 0.00999

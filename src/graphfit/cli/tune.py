@@ -66,7 +66,7 @@ def tune(
     targets: options.TargetsOption = None,
     threads: options.ThreadsOption = None,
     objective: Annotated[str | None, typer.Option(help="latency (the default) or throughput.")] = None,
-    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Default: 240.")] = None,
+    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Default: 300.")] = None,
     shape: options.ShapeOption = None,
     seed: Annotated[int, typer.Option(help="Decides which samples calibrate, search and confirm.")] = 0,
     max_size: Annotated[

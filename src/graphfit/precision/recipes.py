@@ -142,6 +142,7 @@ def make_recipes(
     seed: int,
     clock: Clock,
     calibrator: Callable[..., Calibration] = calibrate,
+    hard_feeds: Sequence[Feed] = (),
 ) -> list[SiteRecipes | None]:
     """Takes about half of `clock`, at most. Sites that it leaves no time for get None."""
     calibration = calibrator(model, sites, calibration_feeds, needs.output_grids, seed, clock.share(0.15))
@@ -168,7 +169,7 @@ def make_recipes(
                 local[index][recipe].append(error + clipping[index] * (recipe == STATIC))
 
     clock.check()
-    gains = probe.gains(static, search_feeds, clock.share(0.16), observe)
+    gains = probe.gains(static, search_feeds, hard_feeds, clock.share(0.16), observe)
     _log.info("Measured each layer's effect on the outputs, on %d samples", len(local[0][STATIC]))
     for made, gain, errors in zip(recipes, gains, local, strict=True):
         expected = {recipe: float(gain * np.mean(each)) for recipe, each in errors.items()}

@@ -4,7 +4,8 @@ This only ranks the sites. Whether a plan keeps its budget is settled on the rea
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,12 @@ def _with_noise_inputs(model: ir.Model, sites: Sequence[Site]) -> tuple[ir.Model
     return noisy, list(noisy.graph.inputs[len(model.graph.inputs) :])
 
 
+def _stretches(count: int) -> list[np.ndarray]:
+    """Runs of sites. The first are the shortest: samples differ most in what noise near the input does."""
+    starts = np.unique(np.ceil(count * (np.arange(_STRETCHES) / _STRETCHES) ** 2).clip(max=count - 1))
+    return np.split(np.arange(count), starts[1:].astype(int))
+
+
 class Probe:
     """The float model, with a way to see and to disturb what each site reads."""
 
@@ -66,7 +73,7 @@ class Probe:
         self._silence = {
             str(value.name): np.zeros([1] * len(value.shape or ()), np.float32) for value in added
         }
-        self._sites, self._distance = sites, distance
+        self._sites, self._distance, self._stretches = sites, distance, _stretches(len(sites))
 
     def observe(self, feed: Feed) -> tuple[list[Any], list[np.ndarray]]:
         """The outputs, and each site's tensor."""
@@ -88,6 +95,7 @@ class Probe:
         self,
         grids: Sequence[Grid],
         feeds: Sequence[Feed],
+        hard_feeds: Sequence[Feed],
         clock: Clock,
         observer: Callable[[int, np.ndarray], None],
     ) -> np.ndarray:
@@ -106,29 +114,40 @@ class Probe:
             for index, tensor in enumerate(tensors):
                 observer(index, tensor)
             # The time that is kept back shows how the other samples differ.
-            kept_back = min(clock.limit / 2, (len(feeds) - done) * watch.elapsed * _STRETCHES / count)
+            kept_back = min(
+                clock.limit / 2, (len(feeds) + len(hard_feeds) - done) * watch.elapsed * _STRETCHES / count
+            )
             if clock.left - kept_back < watch.elapsed:
                 break
-        summed = self._revised(effects[:done], grids, feeds[done:], clock) * done
+        more, hard = (
+            itertools.takewhile(lambda _: clock.left > 0, each) for each in (feeds[done:], hard_feeds)
+        )
+        summed = self._revised(effects[:done], grids, more, hard) * done
         # An output such as a class index may not move at all, but no site is harmless.
         return (summed + 1e-3 * summed.mean() + 1e-12) / np.maximum(errors, 1e-30)
 
-    def _revised(
-        self, effects: np.ndarray, grids: Sequence[Grid], feeds: Sequence[Feed], clock: Clock
-    ) -> np.ndarray:
-        """The mean of `effects[sample, site]`, corrected on more samples, in one run for each stretch.
-
-        The first stretches are the shortest: samples differ most in what noise near the input does to them.
-        """
-        count = len(self._sites)
-        starts = np.unique(np.ceil(count * (np.arange(_STRETCHES) / _STRETCHES) ** 2).clip(max=count - 1))
-        stretches = np.split(np.arange(count), starts[1:].astype(int))
-        rows = [[sample[each].sum() for each in stretches] for sample in effects]
-        for feed in itertools.takewhile(lambda _: clock.left > 0, feeds):
+    def _by_stretch(self, feeds: Iterable[Feed], grids: Sequence[Grid]) -> Iterator[list[float]]:
+        """For each sample, the squared error that each stretch of sites causes."""
+        for feed in feeds:
             outputs, tensors = self.observe(feed)
             noise = self._noise(tensors, grids)
-            rows.append([self._squared_error(feed, outputs, noise, each) for each in stretches])
+            yield [self._squared_error(feed, outputs, noise, each) for each in self._stretches]
+
+    def _revised(
+        self, effects: np.ndarray, grids: Sequence[Grid], feeds: Iterable[Feed], hard: Iterable[Feed]
+    ) -> np.ndarray:
+        """The mean of `effects[sample, site]`, corrected on more samples.
+
+        The `hard` ones decide a plan's margin, so they have half the say in sharing out the error.
+        """
+        of_hard = [
+            np.divide(row, sum(row)) for row in self._by_stretch(hard, grids) if 0 < sum(row) < math.inf
+        ]
+        rows = [[sample[each].sum() for each in self._stretches] for sample in effects]
+        totals = steady_mean(np.array([*rows, *self._by_stretch(feeds, grids)]))
+        if of_hard:
+            totals = (totals + totals.sum() * np.mean(of_hard, axis=0)) / 2
         means = steady_mean(effects) + 1e-30
-        for stretch, total in zip(stretches, steady_mean(np.array(rows)), strict=True):
+        for stretch, total in zip(self._stretches, totals, strict=True):
             means[stretch] *= total / means[stretch].sum()
         return means

@@ -148,8 +148,7 @@ class Grounds:
                 break
             if model := rewritten(layout.source, form, self._toggles):
                 builder = self.wholes(f"{layout.name} {form.name}", model)[0].builder
-                ground = self._prefer(
-                    ground, [Candidate(builder, builder.layout.spread(lead), ground.settings)]
-                )
+                rival = Candidate(builder, builder.layout.spread(lead), ground.settings)
+                ground = self._prefer(ground, [rival], or_equal=form.saves_work)
                 self._referee.tidy(ground)
         return ground

@@ -1,6 +1,7 @@
 """Solve, measure the whole, correct the costs, and solve again."""
 
 import dataclasses
+import itertools
 import math
 
 from graphfit.measure import error
@@ -13,7 +14,7 @@ from graphfit.tuning.referee import Referee
 _MAX_TRIALS = 10  # Each further one is another chance for a lucky candidate to slip through.
 _WORTH_TRYING = 0.98  # The estimated share of the incumbent's time.
 _LEAST_SHARE = 0.05
-_BOUNDARY_DOUBT = 1.04
+_BOUNDARY_DOUBT = 1.03  # For each.
 _AIM = 0.95  # Of the budget.
 _MAX_STEP = 4  # The most by which one trial raises an allowance, or lowers that of the other families.
 # A margin that one sample blew up says little of how far to go back. The steps grow as trials run out.
@@ -107,8 +108,8 @@ class Mixer:
             return None
         seconds = self._seconds(solution) * (family.slowdown or self._slowdown)
         # Boundaries are the least certain costs, so a single stage goes first where estimates are close.
-        is_untried_mix = family.slowdown is None and len(set(solution.placement.pieces)) > 1
-        return seconds * (_BOUNDARY_DOUBT if is_untried_mix else 1), family, solution
+        boundaries = sum(a != b for a, b in itertools.pairwise(solution.placement.pieces))
+        return seconds * (_BOUNDARY_DOUBT**boundaries if family.slowdown is None else 1), family, solution
 
     def _learn(self, family: _Family, solution: Solution, trial: Trial) -> None:
         estimate = solution.cost.squared_error

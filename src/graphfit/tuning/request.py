@@ -36,7 +36,7 @@ from graphfit.tuning.embedding import add_pooling
 from graphfit.tuning.rows import ignoring_masked
 from graphfit.tuning.traffic import Traffic
 
-DEFAULT_TIME_LIMIT = 240.0
+DEFAULT_TIME_LIMIT = 300.0
 REPORT_BYTES = 50_000  # Room for plan.json and report.html.
 OBJECTIVES = ("latency", "throughput")
 

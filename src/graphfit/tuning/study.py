@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import statistics
 from collections.abc import Sequence
 
 from graphfit.errors import EngineError
@@ -18,11 +19,23 @@ from graphfit.tuning.referee import Referee
 from graphfit.tuning.request import Request
 
 _log = logging.getLogger("graphfit")
+_HARDEST, _STANDS_OUT = 4, 2  # How many samples, and the factor over the median error.
 
 
 def _unlike_first(samples: list[int]) -> list[int]:
     """Probing may have time for only the first few, so those should be no neighbours."""
     return [sample for offset in range(NEIGHBOURS) for sample in samples[offset::NEIGHBOURS]]
+
+
+def _hardest(referee: Referee) -> list[int]:
+    """The samples that stand out by their error in a lossy candidate so far. None is one that confirms."""
+    usable, excess = {*referee.parts.calibration, *referee.parts.search}, dict[int, float]()
+    for candidate in (each for each in referee.trials if not each.is_exact):
+        known = referee.entry(candidate).errors
+        loads = {s: referee.judge.verdict([known[s]], margin=False).load for s in known if s in usable}
+        usual = statistics.median(loads.values()) if loads else 0
+        excess |= {s: load / usual for s, load in loads.items() if load > _STANDS_OUT * usual > 0}
+    return sorted(excess, key=excess.__getitem__, reverse=True)[:_HARDEST]
 
 
 def int8_recipes(
@@ -50,10 +63,11 @@ def int8_recipes(
             request.samples.take(sorted(referee.parts.calibration)),
             request.samples.take(_unlike_first(referee.parts.search)),
         )
+        calibrator, hard = referee.crew.calibrate, request.samples.take(_hardest(referee))
         distance, seed = request.judge.smooth_error, request.options.seed
         try:
             recipes = make_recipes(
-                layout.model, layout.sites, *feeds, needs, distance, seed, clock, referee.crew.calibrate
+                layout.model, layout.sites, *feeds, needs, distance, seed, clock, calibrator, hard
             )
         except EngineError as error:
             request.notes.append(f"Int8 was not tried: calibration failed ({error}). Check the samples.")

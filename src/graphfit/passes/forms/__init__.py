@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from graphfit.passes.forms import (
     attention,
     channels_last,
+    gates,
     idle_channels,
     pooling,
     residuals,
@@ -28,6 +29,7 @@ class Form:
     hooks: Sequence[Step | str]  # For `run_hooks`. They leave a model that they do not match as it is.
     lossy: bool = False  # Changes results by more than float rounding, so it needs an error budget.
     after_int8: bool = False  # For the finished stage. The others make layers, so they precede calibration.
+    saves_work: bool = False  # It can hardly be slower, so a tie in the noise is reason enough.
 
 
 # The most promising come first.
@@ -36,6 +38,7 @@ FORMS: list[Form] = [
         "no-idle-channels",
         "Layers lose the channels that training left with next to no weights",
         [idle_channels.drop_idle_channels],
+        saves_work=True,
     ),
     Form(
         "plain-upsampling",
@@ -51,6 +54,13 @@ FORMS: list[Form] = [
         "absorbed-pads",
         "TFLite layers write the channels of zeros that a Pad would add to their results",
         [widening.absorb_channel_pads],
+        saves_work=True,
+    ),
+    Form(
+        "plain-gates",
+        "The HardSigmoid of a squeeze-and-excitation block becomes a Clip, which fuses into its layer",
+        [gates.clip_for_hard_sigmoid],
+        saves_work=True,
     ),
     Form("merged-siblings", "Layers that read one input become one layer", ["scoped_allocator_optimization"]),
     Form(
