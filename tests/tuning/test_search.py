@@ -249,3 +249,15 @@ def test_samples_that_flatter_fitted_weights_never_lower_the_error(search_of, fl
     verdict = referee._pooled(fitted, unseen)
     assert verdict.samples == samples_counted
     assert verdict.error > 0.00999
+
+
+@pytest.mark.parametrize(("noise", "passes"), [(1.2, False), (0.8, False), (2, True)])
+def test_a_candidate_fails_with_siblings_of_like_noise_that_missed_on_hard_samples(search_of, noise, passes):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    referee = search.referee
+    lucky, hard = referee.enter(all_in_int8(search)), referee.parts.calibration[:3]
+    referee.measure_error(lucky)
+    usual = noise * lucky.verdict.error
+    errors = {sample: [np.array([0.6 if sample in hard else usual])] for sample in range(64)}
+    referee.journal["sibling"] = Entry(errors=errors)
+    assert referee.verify(lucky) == passes

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, SampleErrors, Verdict
 from graphfit.measure.error import overall_error, sample_errors, top1, typical
 from graphfit.measure.lab import Lab
+from graphfit.measure.siblings import with_siblings
 from graphfit.measure.spikes import spike_load
 from graphfit.plan.executor import shortest_row
 from graphfit.plan.exportable import Format
@@ -144,21 +146,41 @@ class Examiner:
             load = max(load, self.verdict_on(candidate, calibration).load)
         return confirmed, load
 
-    def _weigh_spikes(self, trials: Sequence[Trial]) -> None:
-        """Raise each one's load by what all candidates so far show of rare, large errors."""
-        judge = self.judge
-        lossy = [trial for trial in trials if not self.is_known_exact(trial.candidate)]
-        if not lossy or judge.budget.aggregate != "rms" or judge.distance is top1:
-            return
-        for output, limit in enumerate(judge.limits):
-            known = {
+    def _all_errors(self) -> list[dict[str, dict[int, float]]]:
+        """By output, candidate and sample. Empty unless the budget is on a root mean square of distances."""
+        if self.judge.budget.aggregate != "rms" or self.judge.distance is top1:
+            return []
+        return [
+            {
                 key: {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
                 for key, entry in self.journal.items()
             }
+            for output in range(len(self.judge.outputs))
+        ]
+
+    def _weigh_spikes(self, trials: Sequence[Trial]) -> None:
+        """Raise each one's load by what all candidates so far show of rare, large errors."""
+        lossy = [trial for trial in trials if not self.is_known_exact(trial.candidate)]
+        for known, limit in zip(self._all_errors() if lossy else (), self.judge.limits, strict=False):
             for trial in lossy:
                 is_spared = functools.partial(self._is_close_call, trial.candidate)
                 load = spike_load(known[trial.candidate.key], known.values(), limit, is_spared)
                 trial.load = max(trial.load, load)
+
+    def _load_without_luck(self, candidate: Candidate) -> float:
+        """Its checks once more, on the errors that it and candidates of like noise have on average."""
+        own, search = self.entry(candidate).errors, self.parts.search
+        if self.is_known_exact(candidate) or not own.keys() >= {*search}:
+            return 0.0
+        means = [with_siblings(known[candidate.key], known.values(), search) for known in self._all_errors()]
+        errors = {
+            sample: rows if self._is_close_call(candidate, sample) else [np.array([m[sample]]) for m in means]
+            for sample, rows in own.items()
+        }
+        parts = [[*itertools.chain(*self.parts)]] if candidate.is_float else self.parts
+        checks = ({sample: errors[sample] for sample in part if sample in errors} for part in parts if means)
+        verdicts = (worst_verdict(self.judge, each, self.protocol.groups, True) for each in checks if each)
+        return max((verdict.load for verdict in verdicts), default=0.0)
 
     def _is_close_call(self, candidate: Candidate, sample: int) -> bool:
         # An earlier search's journal also has errors on samples that were made up at its end.
@@ -176,5 +198,7 @@ class Examiner:
         if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
             with self._at_risk(trial):
                 trial.confirmed, trial.load = self._confirm(trial.candidate, trial.verdict)
+                if trial.load <= 1:
+                    trial.load = max(trial.load, self._load_without_luck(trial.candidate))
                 self._weigh_spikes([trial])
         return trial.is_verified
