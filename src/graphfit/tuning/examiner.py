@@ -173,12 +173,14 @@ class Examiner:
         if self.is_known_exact(candidate) or not own.keys() >= {*search}:
             return 0.0
         means = [with_siblings(known[candidate.key], known.values(), search) for known in self._all_errors()]
+        if not means:
+            return 0.0
         errors = {
             sample: rows if self._is_close_call(candidate, sample) else [np.array([m[sample]]) for m in means]
             for sample, rows in own.items()
         }
         parts = [[*itertools.chain(*self.parts)]] if candidate.is_float else self.parts
-        checks = ({sample: errors[sample] for sample in part if sample in errors} for part in parts if means)
+        checks = ({sample: errors[sample] for sample in part if sample in errors} for part in parts)
         verdicts = (worst_verdict(self.judge, each, self.protocol.groups, True) for each in checks if each)
         return max((verdict.load for verdict in verdicts), default=0.0)
 

@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 import math
 
+import msgspec
+
 from graphfit.measure import error
 from graphfit.measure.clock import Clock
 from graphfit.placement.alternatives import Alternative, Costs, Placement
@@ -54,7 +56,7 @@ def _without_idle_groups(placement: Placement) -> Placement:
     """The size of dynamic groups makes no difference where no layer is dynamic."""
     used = {recipe for _, recipe in placement.recipes}
     pieces = (
-        each if each.dynamic_group in used else Alternative(each.target, each.precision)
+        each if each.dynamic_group in used else msgspec.structs.replace(each, dynamic_group=0)
         for each in placement.pieces
     )
     return Placement(tuple(pieces), placement.recipes)
