@@ -13,6 +13,7 @@ Call = Callable[[Feed], list[Any]]
 
 # Engine name -> the package that it needs.
 PACKAGES = {"ort": "onnxruntime", "openvino": "openvino", "litert": "ai_edge_litert", "torch": "torch"}
+PROFILED_PASSES = 3  # One stall of the machine would make a kernel look many times as slow.
 
 
 class Settings(NamedTuple):
@@ -64,7 +65,7 @@ class Engine(Protocol):
     def compile_model(self, path: Path, outputs: Sequence[str], settings: Settings) -> Compiled: ...
 
     def profile(self, path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kernel]:
-        """Mean time of each executed kernel over `feeds`, after a warm-up."""
+        """Mean time of each executed kernel over `feeds`, in the median of several warm passes."""
 
 
 def is_installed(name: str) -> bool:

@@ -3,7 +3,6 @@
 import functools
 import math
 import weakref
-from collections import defaultdict
 from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,12 @@ import numpy as np
 import openvino
 
 from graphfit.engines import cpu, forks
-from graphfit.engines.contract import Call, Feed, Kernel, Settings
+from graphfit.engines.contract import PROFILED_PASSES, Call, Feed, Kernel, Settings
 from graphfit.files import Scratch
 
 _HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 _LARGE_ELEMENTS = 1 << 15
+_TICK = 1e-6  # Of its performance counters.
 _CAPABILITIES = {"FP32": "float32", "BF16": "bfloat16", "FP16": "float16", "INT8": "int8"}
 
 # The public `infer` spends longer on converting its arguments than a small model takes to run.
@@ -180,17 +180,19 @@ def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kerne
     request = compiled.model.create_infer_request()
     call = compiled.bind(request)
 
-    def totals_after(runs: int) -> dict[str, float]:
+    def totals_after(passes: int) -> dict[str, float]:
         for feed in feeds:
             call(feed)
         # The counters hold a mean over all runs so far.
-        return {i.node_name: i.real_time.total_seconds() * runs for i in request.get_profiling_info()}
+        return {i.node_name: i.real_time.total_seconds() * passes for i in request.get_profiling_info()}
 
-    cold, both = totals_after(len(feeds)), defaultdict(float, totals_after(2 * len(feeds)))
+    totals = [totals_after(passes) for passes in range(1, PROFILED_PASSES + 2)]
     kernels = []
     for op in compiled.model.get_runtime_model().get_ordered_ops():
         name, info = op.get_friendly_name(), op.get_rt_info()
-        seconds = max(0.0, both[name] - cold.get(name, 0.0)) / len(feeds)
+        warm = np.diff([each.get(name, 0.0) for each in totals])
+        # Each pass's figure is off by several ticks, so the mean is better unless a stall is in it.
+        seconds = max(0.0, float(min(warm.mean(), np.median(warm) + PROFILED_PASSES * _TICK)))
         label = f"{name},{info['originalLayersNames'].astype(str)}"
         kernels.append(
             Kernel(label, f"{info['layerType'].astype(str)}:{info['primitiveType'].astype(str)}", seconds)

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from graphfit.engines import cpu, ort_providers
-from graphfit.engines.contract import Call, Feed, Kernel, Settings
+from graphfit.engines.contract import PROFILED_PASSES, Call, Feed, Kernel, Settings
 from graphfit.errors import EngineError, first_line
 from graphfit.files import Scratch
 
@@ -126,14 +127,15 @@ def profile(path: Path, settings: Settings, feeds: Sequence[Feed]) -> list[Kerne
         options.enable_profiling = True
         options.profile_file_prefix = str(folder / "profile")
         session = _open(path, settings, options)
-        for feed in [*feeds, *feeds]:
+        for feed in [*feeds] * (1 + PROFILED_PASSES):
             session.run(None, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes())
     durations = defaultdict(list)
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
             durations[event["name"], event["args"]["op_name"]].append(event["dur"])
-    return [
-        Kernel(label, op, sum(micros[len(micros) // 2 :]) / len(feeds) / 1e6)
-        for (label, op), micros in durations.items()
-    ]
+    kernels = []
+    for (label, op), micros in durations.items():
+        _, *warm = map(sum, np.array_split(micros, 1 + PROFILED_PASSES))
+        kernels.append(Kernel(label, op, float(np.median(warm)) / len(feeds) / 1e6))
+    return kernels
