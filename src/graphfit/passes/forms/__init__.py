@@ -49,6 +49,7 @@ FORMS: list[Form] = [
         "neighbouring-pixels",
         "A TFLite convolution with few outputs computes several pixels of a row as its channels",
         [convolutions.compute_neighbours_at_once],
+        saves_work=True,
     ),
     Form(
         "absorbed-pads",

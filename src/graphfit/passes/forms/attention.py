@@ -110,11 +110,14 @@ def _times(rw: Rewriter, x: ir.Value, factor: float) -> ir.Value:
     return rw.op("Mul", x, rw.tensor(np.float32(factor)))
 
 
-def _rounded(rw: Rewriter, x: ir.Value, reach: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """x, which lies within plus or minus `reach`, as signed 8-bit numbers, and their step."""
-    step = rw.op("Add", _times(rw, reach, 1 / 127), rw.tensor(np.float32(_LEAST_STEP)))
+def _step(rw: Rewriter, reach: ir.Value) -> ir.Value:
+    """Of signed 8-bit numbers that cover plus or minus `reach`."""
+    return rw.op("Add", _times(rw, reach, 1 / 127), rw.tensor(np.float32(_LEAST_STEP)))
+
+
+def _rounded(rw: Rewriter, x: ir.Value) -> ir.Value:
     grid = rw.tensor(np.float32(1)), rw.tensor(np.int8(0))
-    return rw.op("DequantizeLinear", rw.op("QuantizeLinear", rw.op("Div", x, step), *grid), *grid), step
+    return rw.op("DequantizeLinear", rw.op("QuantizeLinear", x, *grid), *grid)
 
 
 @rule(root="MatMul", bit_exact=False)
@@ -125,12 +128,17 @@ def multiply_scores_in_int8(node: ir.Node, rw: Rewriter) -> Replacement:
         return None
     if not rw.dialect.supports("QuantizeLinear"):
         return Declined(f"opset {rw.opset} has no QuantizeLinear")
-    low, high = (rw.op(kind, scores.keys, axes=[_TOKENS], keepdims=1) for kind in ("ReduceMin", "ReduceMax"))
+    # These lack the axis of tokens at first. Else OpenVINO fuses them with the queries into a slow kernel.
+    low, high = (rw.op(kind, scores.keys, axes=[_TOKENS], keepdims=0) for kind in ("ReduceMin", "ReduceMax"))
     middle = _times(rw, rw.op("Add", low, high), 0.5)
+    key_step = _step(rw, rw.op("Sub", high, middle))
+    middle, key_step, inverse = (
+        rw.op("Unsqueeze", each, axes=[_TOKENS]) for each in (middle, key_step, rw.op("Reciprocal", key_step))
+    )
     # Centering the keys shifts all scores of a query alike, which the Softmax ignores.
-    keys, key_step = _rounded(rw, rw.op("Sub", scores.keys, middle), rw.op("Sub", high, middle))
+    keys = _rounded(rw, rw.op("Mul", rw.op("Sub", scores.keys, middle), inverse))
     queries = rw.op("Mul", scores.queries, key_step)
-    reach = rw.op("ReduceMax", rw.op("Abs", queries), axes=[_CHANNELS], keepdims=1)
-    queries, step = _rounded(rw, queries, reach)
+    step = _step(rw, rw.op("ReduceMax", rw.op("Abs", queries), axes=[_CHANNELS], keepdims=1))
+    queries = _rounded(rw, rw.op("Div", queries, step))
     operands = rw.op("Transpose", queries, perm=_HEADS_FIRST), rw.op("Transpose", keys, perm=_TOKENS_LAST)
     return rw.op("Mul", rw.like(node, *operands).outputs[0], rw.op("Transpose", step, perm=_HEADS_FIRST))
