@@ -7,7 +7,7 @@ import pytest
 from graphfit.graph.layers import Layer, Site
 from graphfit.precision import grids, statistics
 from graphfit.precision.rounding import Rounder, weights_error
-from graphfit.precision.sensitivity import steady_mean
+from graphfit.precision.sensitivity import leaning_to_hard, steady_mean
 from graphfit.precision.statistics import FOLDS, Moments, Ranges
 from tests.models import weights
 
@@ -122,6 +122,12 @@ def test_one_wild_sample_does_not_decide_the_ranking():
     steady = steady_mean(squared_errors)
     assert steady[1] > steady[0]
     assert steady.sum() == pytest.approx(squared_errors.mean(axis=0).sum())
+
+
+def test_hard_samples_have_half_the_say_in_sharing_out_the_error():
+    totals = np.array([1.0, 3.0])
+    assert leaning_to_hard(totals, [[50.0, 0.0], [0.0, 0.0], [np.inf, 1.0]]) == pytest.approx([2.5, 1.5])
+    assert leaning_to_hard(totals, []) == pytest.approx(totals)
 
 
 def test_ranges_widen_where_sources_differ():

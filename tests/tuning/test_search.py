@@ -15,6 +15,7 @@ from graphfit.measure.worker import Worker
 from graphfit.placement.alternatives import Alternative, Cost, Costs, PieceOption, Placement, SiteOption
 from graphfit.precision.recipes import STATIC
 from graphfit.tuning import finishing, study
+from graphfit.tuning.candidate import Trial
 from graphfit.tuning.journal import Entry
 from graphfit.tuning.mixing import Mixer
 from graphfit.tuning.referral import close_calls
@@ -251,13 +252,50 @@ def test_samples_that_flatter_fitted_weights_never_lower_the_error(search_of, fl
     assert verdict.error > 0.00999
 
 
-@pytest.mark.parametrize(("noise", "passes"), [(1.2, False), (0.8, False), (2, True)])
-def test_a_candidate_fails_with_siblings_of_like_noise_that_missed_on_hard_samples(search_of, noise, passes):
-    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
-    referee = search.referee
-    lucky, hard = referee.enter(all_in_int8(search)), referee.parts.calibration[:3]
+def passes_beside_a_sibling(referee, candidate, noise=1.0, **sibling):
+    """The sibling has this much of the candidate's noise, and missed by far on three samples."""
+    lucky, hard = referee.enter(candidate), referee.parts.calibration[:3]
     referee.measure_error(lucky)
     usual = noise * lucky.verdict.error
     errors = {sample: [np.array([0.6 if sample in hard else usual])] for sample in range(64)}
-    referee.journal["sibling"] = Entry(errors=errors)
-    assert referee.verify(lucky) == passes
+    referee.journal["sibling"] = Entry(errors=errors, **sibling)
+    return referee.verify(lucky)
+
+
+@pytest.mark.parametrize(("noise", "passes"), [(1.2, False), (0.8, False), (2, True)])
+def test_a_candidate_fails_with_siblings_of_like_noise_that_missed_on_hard_samples(search_of, noise, passes):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    candidate = all_in_int8(search)
+    sibling = {"lossy_pieces": candidate.lossy_pieces, "can_clip": True}
+    assert passes_beside_a_sibling(search.referee, candidate, noise, **sibling) == passes
+
+
+def test_a_sibling_that_rounds_a_piece_which_the_candidate_keeps_exact_is_no_evidence(search_of):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    whole = all_in_int8(search)
+    partly = dataclasses.replace(
+        whole, placement=Placement(whole.placement.pieces, whole.placement.recipes[1:])
+    )
+    assert partly.lossy_pieces < whole.lossy_pieces
+    assert passes_beside_a_sibling(search.referee, partly, 1.2, lossy_pieces=whole.lossy_pieces)
+
+
+@pytest.mark.parametrize("can_clip", [False, True])
+def test_a_sibling_that_can_clip_is_no_evidence_against_a_candidate_without_ranges(search_of, can_clip):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    static = all_in_int8(search)
+    group = max(static.targets[0].dynamic_groups)
+    pieces = static.builder.layout.everywhere(Alternative("ort:cpu", "float32", group)).pieces
+    recipes = tuple((site, group) for site, _ in static.placement.recipes)
+    dynamic = dataclasses.replace(static, placement=Placement(pieces, recipes))
+    assert passes_beside_a_sibling(search.referee, dynamic, 1.2, can_clip=can_clip) == can_clip
+
+
+def test_queries_are_padded_again_for_a_quick_mix_in_one_stage(search_of):
+    queries = [padded([length], seed=length) for length in range(3, 40)]
+    search = search_of(encoder(MEAN, "float[B,4] y"), samples=queries, max_error=0.2, targets="openvino:cpu")
+    mix = all_in_int8(search)
+    [with_lengths] = search.grounds.padded_mix(Trial(mix, seconds=1e-6))
+    assert with_lengths.route().stages[0].lengths == search.shaping.lengths
+    assert not search.grounds.padded_mix(Trial(with_lengths, seconds=1e-6))
+    assert not search.grounds.padded_mix(Trial(mix, seconds=1))

@@ -31,7 +31,6 @@ from graphfit.plan.session import route_for
 from graphfit.report.page import write_page
 from graphfit.tuning.crew import Crew
 from graphfit.tuning.embedding import add_pooling
-from graphfit.tuning.examiner import worst_verdict
 from graphfit.tuning.request import judge_of, name_of
 from graphfit.tuning.traffic import MIN_SAMPLES, Traffic
 
@@ -142,7 +141,7 @@ class _Checker:
         bench, errors = self._bench, dict[int, SampleErrors]()
         for route, share in bench.routed(routes, self._all):
             errors.update(Crew().errors(bench.lab, self._judge, route, share))
-        return worst_verdict(self._judge, errors, bench.traffic.groups(), margin) if errors else None
+        return self._judge.worst_verdict(errors, bench.traffic.groups(), margin) if errors else None
 
     def _faults_of_other_routes(self, variant: Variant) -> list[str]:
         """Accepting vouches for feeds of all sizes, so each route runs every sample that it can."""

@@ -120,6 +120,15 @@ class Judge:
         ]
         return max(verdicts, key=lambda verdict: verdict.load)
 
+    def worst_verdict(
+        self, errors: Mapping[int, SampleErrors], groups: Sequence[Sequence[int]], margin: bool = True
+    ) -> Verdict:
+        """Of all samples together, or of the group of them that comes off worst."""
+        grouped = [[errors[sample] for sample in errors if sample in group] for group in map(set, groups)]
+        # A handful of samples gives no useful margin, but must still keep the budget.
+        verdicts = [self.verdict(group, margin and len(group) >= 4) for group in grouped if group]
+        return max([self.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
+
     def _verdict(self, output: str, limit: float, samples: list[np.ndarray], margin: bool) -> Verdict:
         rows = np.concatenate(samples)
         if np.isinf(rows).any():  # A changed shape or a new NaN is no outlier that a percentile may skip.

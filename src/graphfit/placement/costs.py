@@ -18,7 +18,7 @@ from graphfit.measure.lab import Lab
 from graphfit.placement.alternatives import Alternative, Cost, Costs, Link, PieceOption, Placement, SiteOption
 from graphfit.placement.merge import Builder, Settings
 from graphfit.precision.recipes import STATIC
-from graphfit.precision.sensitivity import steady_mean
+from graphfit.precision.sensitivity import leaning_to_hard, steady_mean
 from graphfit.targets.contract import EngineTarget
 
 _log = logging.getLogger("graphfit")
@@ -57,6 +57,7 @@ class Meter:
         judge: Judge,
         feeds: Sequence[Feed],
         samples: Sequence[int],
+        hard_samples: Sequence[int],
         whole_seconds: Callable[[Sequence[Placement]], list[float | None]],
     ) -> None:
         self._builder, self._layout = builder, builder.layout
@@ -65,7 +66,7 @@ class Meter:
             settings.threads, options=settings.options, shapes=settings.shapes, rounded=settings.rounded
         )
         self._lab, self._judge, self._feeds, self._samples = lab, judge, feeds, samples
-        self._whole_seconds = whole_seconds
+        self._hard_samples, self._whole_seconds = hard_samples, whole_seconds
 
     def costs(self, alternatives: Sequence[Alternative], clock: Clock) -> Costs:
         """What `clock` leaves no time for is left out of the options."""
@@ -169,18 +170,17 @@ class Meter:
         )
         if exact is None or affordable < 1:
             return np.full(count, total / count)
-        samples = self._samples[:affordable]
+        samples = [*self._samples[:affordable], *self._hard_samples[:affordable]]
         alone = (
             Placement((*exact.pieces[:p], lossy.pieces[p], *exact.pieces[p + 1 :])) for p in range(count)
         )
-        errors = steady_mean(
-            np.transpose([self._squared_errors(each, samples, merge=False) for each in alone])
-        )
+        by_sample = np.transpose([self._squared_errors(each, samples, merge=False) for each in alone])
+        errors = leaning_to_hard(steady_mean(by_sample[:affordable]), by_sample[affordable:])
         return errors * total / max(errors.sum(), 1e-30)
 
     def _site_seconds(self, placement: Placement, whole: float) -> np.ndarray:
         """Each site's time, from the kernels that the engine really ran."""
-        kernels = self._lab.profile(self._builder.route(placement, self._alone), [*self._feeds, *self._feeds])
+        kernels = self._lab.profile(self._builder.route(placement, self._alone), self._feeds)
         seconds = np.zeros(len(self._layout.sites))
         for kernel in kernels:
             if (site := self._layout.site_of_kernel(kernel.label)) is not None:

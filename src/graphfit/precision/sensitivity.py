@@ -42,6 +42,15 @@ def steady_mean(squared_errors: np.ndarray) -> np.ndarray:
     return capped * totals.mean() / capped.sum() if capped.any() else squared_errors.mean(axis=0)
 
 
+def leaning_to_hard(totals: np.ndarray, hard: Iterable[Sequence[float]]) -> np.ndarray:
+    """Each part's squared error, from its `totals` and from `hard[sample][part]`.
+
+    The hard samples decide a plan's margin, so they have half the say in sharing out the error.
+    """
+    shares = [np.divide(row, sum(row)) for row in hard if 0 < sum(row) < math.inf]
+    return (totals + totals.sum() * np.mean(shares, axis=0)) / 2 if shares else totals
+
+
 def _with_noise_inputs(model: ir.Model, sites: Sequence[Site]) -> tuple[ir.Model, list[ir.Value]]:
     """A copy with one more input for each site, which is added to what that site's layers read."""
     noisy = model.clone()
@@ -136,17 +145,10 @@ class Probe:
     def _revised(
         self, effects: np.ndarray, grids: Sequence[Grid], feeds: Iterable[Feed], hard: Iterable[Feed]
     ) -> np.ndarray:
-        """The mean of `effects[sample, site]`, corrected on more samples.
-
-        The `hard` ones decide a plan's margin, so they have half the say in sharing out the error.
-        """
-        of_hard = [
-            np.divide(row, sum(row)) for row in self._by_stretch(hard, grids) if 0 < sum(row) < math.inf
-        ]
+        """The mean of `effects[sample, site]`, corrected on more samples."""
+        of_hard = list(self._by_stretch(hard, grids))  # These first, in case that time runs out.
         rows = [[sample[each].sum() for each in self._stretches] for sample in effects]
-        totals = steady_mean(np.array([*rows, *self._by_stretch(feeds, grids)]))
-        if of_hard:
-            totals = (totals + totals.sum() * np.mean(of_hard, axis=0)) / 2
+        totals = leaning_to_hard(steady_mean(np.array([*rows, *self._by_stretch(feeds, grids)])), of_hard)
         means = steady_mean(effects) + 1e-30
         for stretch, total in zip(self._stretches, totals, strict=True):
             means[stretch] *= total / means[stretch].sum()

@@ -14,6 +14,7 @@ from graphfit.passes.forms import FORMS
 from graphfit.placement.alternatives import Placement
 from graphfit.placement.merge import Builder, Settings, runs_of
 from graphfit.plan.schema import Referral, Route
+from graphfit.precision.recipes import STATIC
 from graphfit.targets.contract import EngineTarget
 
 ORIGINAL = "original"
@@ -39,9 +40,24 @@ class Candidate:
     settings: Settings
     referring: Referring | None = None
 
+    @functools.cached_property
+    def lossy_pieces(self) -> frozenset[int]:
+        """Those that round more than float32 does. A lossy form may do so in any."""
+        has_lossy_form = any(form.lossy and form.name in self.settings.forms for form in FORMS)
+        in_int8 = {self.builder.layout.piece_of(site) for site, _ in self.placement.recipes}
+        return frozenset(
+            piece
+            for piece, alternative in enumerate(self.placement.pieces)
+            if has_lossy_form or piece in in_int8 or alternative.precision != "float32"
+        )
+
+    @property
+    def can_clip(self) -> bool:
+        return any(recipe == STATIC for _, recipe in self.placement.recipes)
+
     @property
     def is_exact(self) -> bool:
-        return self.placement.is_exact and not any(f.lossy and f.name in self.settings.forms for f in FORMS)
+        return not self.lossy_pieces
 
     @property
     def is_float(self) -> bool:

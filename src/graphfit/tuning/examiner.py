@@ -1,25 +1,21 @@
 """Decides whether a candidate keeps the budget, from its errors on the real engines."""
 
 import contextlib
-import functools
-import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from graphfit.errors import EngineError
 from graphfit.measure.budget import Judge, SampleErrors, Verdict
-from graphfit.measure.error import overall_error, sample_errors, top1, typical
+from graphfit.measure.error import overall_error, sample_errors
 from graphfit.measure.lab import Lab
-from graphfit.measure.siblings import with_siblings
-from graphfit.measure.spikes import spike_load
-from graphfit.plan.executor import shortest_row
 from graphfit.plan.exportable import Format
 from graphfit.tuning.candidate import Candidate, Trial
 from graphfit.tuning.crew import Crew
+from graphfit.tuning.evidence import Evidence
 from graphfit.tuning.journal import Entry
 from graphfit.tuning.traffic import Parts
 
@@ -42,16 +38,6 @@ class Protocol(NamedTuple):
     export_format: Format | None = None  # Only what it can express takes part in a race.
 
 
-def worst_verdict(
-    judge: Judge, errors: Mapping[int, SampleErrors], groups: Sequence[Sequence[int]], margin: bool
-) -> Verdict:
-    """Of all samples together, or of the group of them that comes off worst."""
-    grouped = [[errors[sample] for sample in errors if sample in group] for group in map(set, groups)]
-    # A handful of samples gives no useful margin, but must still keep the budget.
-    verdicts = [judge.verdict(group, margin and len(group) >= 4) for group in grouped if group]
-    return max([judge.verdict([*errors.values()], margin), *verdicts], key=lambda each: each.load)
-
-
 class Examiner:
     def __init__(
         self, lab: Lab, judge: Judge, protocol: Protocol, journal: dict[str, Entry], crew: Crew | None = None
@@ -69,7 +55,7 @@ class Examiner:
             _log.info("Dropped %s: %s", trial.candidate, error)
 
     def entry(self, candidate: Candidate) -> Entry:
-        return self.journal.setdefault(candidate.key, Entry())
+        return self.journal.setdefault(candidate.key, Entry(candidate.lossy_pieces, candidate.can_clip))
 
     def is_exact(self, candidate: Candidate) -> bool:
         """Float32 alone is no proof: engines differ on a quantized model, and a rewrite can be wrong."""
@@ -107,7 +93,7 @@ class Examiner:
             and self.judge.verdict([*errors.values()], False).load <= _HOPELESS_LOAD
         ):
             errors = self._errors(candidate, samples)
-        return worst_verdict(self.judge, errors, self.protocol.groups, margin)
+        return self.judge.worst_verdict(errors, self.protocol.groups, margin)
 
     def _pooled(self, candidate: Candidate, unseen: Sequence[int]) -> Verdict:
         """On the calibration samples too, for a narrower margin. Where they flatter, they are scaled up."""
@@ -122,7 +108,7 @@ class Examiner:
             return apart
         errors = {sample: known[sample] for sample in unseen}
         errors |= {sample: [max(1, fresh / seen) * rows for rows in known[sample]] for sample in calibration}
-        return worst_verdict(self.judge, errors, self.protocol.groups, margin=True)
+        return self.judge.worst_verdict(errors, self.protocol.groups, margin=True)
 
     def measure_error(self, trial: Trial) -> None:
         if trial.verdict is None and trial.failure is None:
@@ -146,50 +132,8 @@ class Examiner:
             load = max(load, self.verdict_on(candidate, calibration).load)
         return confirmed, load
 
-    def _all_errors(self) -> list[dict[str, dict[int, float]]]:
-        """By output, candidate and sample. Empty unless the budget is on a root mean square of distances."""
-        if self.judge.budget.aggregate != "rms" or self.judge.distance is top1:
-            return []
-        return [
-            {
-                key: {sample: float(typical(errors[output])) for sample, errors in entry.errors.items()}
-                for key, entry in self.journal.items()
-            }
-            for output in range(len(self.judge.outputs))
-        ]
-
-    def _weigh_spikes(self, trials: Sequence[Trial]) -> None:
-        """Raise each one's load by what all candidates so far show of rare, large errors."""
-        lossy = [trial for trial in trials if not self.is_known_exact(trial.candidate)]
-        for known, limit in zip(self._all_errors() if lossy else (), self.judge.limits, strict=False):
-            for trial in lossy:
-                is_spared = functools.partial(self._is_close_call, trial.candidate)
-                load = spike_load(known[trial.candidate.key], known.values(), limit, is_spared)
-                trial.load = max(trial.load, load)
-
-    def _load_without_luck(self, candidate: Candidate) -> float:
-        """Its checks once more, on the errors that it and candidates of like noise have on average."""
-        own, search = self.entry(candidate).errors, self.parts.search
-        if self.is_known_exact(candidate) or not own.keys() >= {*search}:
-            return 0.0
-        means = [with_siblings(known[candidate.key], known.values(), search) for known in self._all_errors()]
-        if not means:
-            return 0.0
-        errors = {
-            sample: rows if self._is_close_call(candidate, sample) else [np.array([m[sample]]) for m in means]
-            for sample, rows in own.items()
-        }
-        parts = [[*itertools.chain(*self.parts)]] if candidate.is_float else self.parts
-        checks = ({sample: errors[sample] for sample in part if sample in errors} for part in parts)
-        verdicts = (worst_verdict(self.judge, each, self.protocol.groups, True) for each in checks if each)
-        return max((verdict.load for verdict in verdicts), default=0.0)
-
-    def _is_close_call(self, candidate: Candidate, sample: int) -> bool:
-        # An earlier search's journal also has errors on samples that were made up at its end.
-        if (rule := candidate.referring) is None or sample >= len(self.lab.samples):
-            return False
-        output = self.lab.original_outputs(sample)[self.judge.outputs.index(rule.output)]
-        return shortest_row(output) < rule.min_norm
+    def evidence(self) -> Evidence:
+        return Evidence(self.journal, self.judge, self.lab, self.parts, self.protocol.groups)
 
     def verify_exact(self, trial: Trial) -> bool:
         return trial.candidate.is_exact and self.verify(trial) and self.is_known_exact(trial.candidate)
@@ -200,7 +144,8 @@ class Examiner:
         if trial.verdict and trial.load <= 1 and trial.confirmed is None and trial.failure is None:
             with self._at_risk(trial):
                 trial.confirmed, trial.load = self._confirm(trial.candidate, trial.verdict)
-                if trial.load <= 1:
-                    trial.load = max(trial.load, self._load_without_luck(trial.candidate))
-                self._weigh_spikes([trial])
+                if not self.is_known_exact(trial.candidate):
+                    evidence = self.evidence()
+                    for check in (evidence.load_without_luck, evidence.load_of_spikes):
+                        trial.load = trial.load if trial.load > 1 else max(trial.load, check(trial.candidate))
         return trial.is_verified

@@ -17,7 +17,7 @@ _NOISE = 1.1  # Times that differ by less may be equal.
 
 
 def final_race(search: Search) -> dict[Candidate, Timing]:
-    """Time the incumbent beside the runner-up and all baselines once more. One that wins takes over."""
+    """Time the incumbent beside the runner-up and all baselines once more. A clear winner takes over."""
     referee = search.referee
     # One disturbed race may have crowned a slower candidate.
     verified = (t for t in referee.trials.values() if t.is_verified and t.seconds and t is not referee.best)
@@ -29,11 +29,7 @@ def final_race(search: Search) -> dict[Candidate, Timing]:
         timings = referee.timings(trials, effort=2)
         timed = {trial.candidate: timing for trial, timing in zip(trials, timings, strict=True)}
         for trial, timing in sorted(zip(trials, timings, strict=True), key=lambda pair: pair[1].seconds):
-            if (
-                timing.speedup_over(timings[0]) > 1
-                and trial.size <= referee.max_bytes
-                and referee.verify(trial)
-            ):
+            if timing.beats(timings[0]) and trial.size <= referee.max_bytes and referee.verify(trial):
                 referee.incumbent = trial
                 break
     return timed

@@ -23,6 +23,10 @@ _TIE = 1.05
 _CONTENDER = 1.3  # An alternative that is this much slower than the fastest is not tried in other shapes.
 
 
+def _is_small(trial: Trial, leeway: float = 1) -> bool:
+    return trial.rank() < leeway * _SMALL_SECONDS_PER_NODE * len(trial.candidate.builder.layout.nodes)
+
+
 class Grounds:
     """`typical_shapes` are the input sizes by which work is judged."""
 
@@ -120,6 +124,20 @@ class Grounds:
             return
         yield from (each.with_settings(rows=rows) for each in contenders for rows in policies)
 
+    def _padded(self, candidate: Candidate) -> list[Candidate]:
+        request = self._request
+        may_pad = request.traffic.has_single_rows and not request.options.single_stage
+        lengths = self._shaping.lengths if may_pad else None
+        return [candidate.with_settings(lengths=lengths)] if lengths else []
+
+    def padded_mix(self, mix: Trial) -> list[Candidate]:
+        """Int8 can make a model so quick that what a change of sizes costs comes to matter."""
+        candidate, settings = mix.candidate, mix.candidate.settings
+        is_free = not (settings.rows or settings.lengths or settings.shapes)
+        is_whole = len(set(candidate.placement.pieces)) == 1 and candidate.gains_from_static_shapes
+        has_a_chance = is_free and is_whole and candidate.placement.recipes and _is_small(mix, leeway=2)
+        return self._padded(candidate) if has_a_chance else []
+
     def _shaped(self, wholes: Sequence[Trial]) -> Candidate:
         """With the settings that suit the samples' shapes."""
         fastest, request, shaping = min(wholes, key=Trial.rank), self._request, self._shaping
@@ -132,9 +150,8 @@ class Grounds:
         static = [each for each in contenders if each.gains_from_static_shapes]
         fixed = shaping.fixed_sizes()
         rivals = [each.with_settings(shapes=fixed) for each in static if fixed]
-        is_small = fastest.rank() < _SMALL_SECONDS_PER_NODE * len(ground.builder.layout.nodes)
-        if is_small and request.traffic.has_single_rows and may_regroup:
-            rivals += [each.with_settings(lengths=shaping.lengths) for each in static if shaping.lengths]
+        if _is_small(fastest):
+            rivals += [padded for each in static for padded in self._padded(each)]
         # Int8 gains more from sizes that are all fixed than floats do, so a tie is reason enough.
         all_fixed = all(None not in sizes for _, sizes in fixed)
         return self._prefer(ground, rivals, or_equal=all_fixed)

@@ -19,6 +19,8 @@ _STORING_SHARE = 0.01  # Of the search's time.
 class Entry(msgspec.Struct):
     """Of one candidate. None of it depends on the budget."""
 
+    lossy_pieces: frozenset[int] = frozenset()
+    can_clip: bool = False
     size: int | None = None
     seconds: float | None = None
     interval: tuple[float, float] = (0, 0)

@@ -1,5 +1,6 @@
 """Keeps the incumbent: the fastest candidate that is verified to keep the budget."""
 
+import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from graphfit.tuning.examiner import Examiner, Protocol
 from graphfit.tuning.journal import Entry
 
 _log = logging.getLogger("graphfit")
+_MOST_RACES = 3  # To settle a close one.
 
 
 class Referee(Examiner):
@@ -93,7 +95,10 @@ class Referee(Examiner):
     def _reconsider(self) -> None:
         """Later candidates may show that an earlier one passed by luck."""
         verified = [trial for trial in self.trials.values() if trial.is_verified]
-        self._weigh_spikes(verified[1:])  # The first is the model as it is.
+        evidence = self.evidence()
+        for trial in verified[1:]:  # The first is the model as it is.
+            if not self.is_known_exact(trial.candidate):
+                trial.load = max(trial.load, evidence.load_of_spikes(trial.candidate))
         if not self.best.is_verified:
             _log.info("Withdrew %s: other candidates show rare, large errors", self.best.candidate)
             self.incumbent = min(verified, key=lambda t: (t.load > 1, t.size > self.max_bytes, t.rank()))
@@ -104,11 +109,11 @@ class Referee(Examiner):
         if not 0.85 < share < 0.99:
             return share < 0.99
         outcomes = self.entry(trial.candidate).faster_than
-        ours, theirs = Timing(()), Timing(())
+        ours, theirs, races = Timing(()), Timing(()), itertools.count(1)
         with self._at_risk(trial):
             while rival.candidate.key not in outcomes:
                 timings = self.timings([trial, rival], effort=1.5)
-                is_last = bool(ours.rounds)
+                is_last = next(races) == _MOST_RACES
                 ours, theirs = ours.joined(timings[0]), theirs.joined(timings[1])
                 self._record(trial, ours, rival, theirs)
                 if is_last or ours.beats(theirs) or ours.speedup_over(theirs) < 1.01:

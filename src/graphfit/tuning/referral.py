@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphfit.engines.contract import Feed
+from graphfit.errors import EngineError
+from graphfit.measure.budget import Verdict
 from graphfit.measure.clock import Clock
 from graphfit.measure.error import typical
 from graphfit.passes.forms import Form
@@ -27,20 +29,21 @@ _TIMED_FEEDS = 32
 _SHARES = np.array([1, 2, 3, 4, 6, 8]) / _TIMED_FEEDS  # Of the calls.
 _HEAVY_TAIL = 1.5
 _WORTH_IT = 0.5  # What must be left of the error, at most.
-_CAUTION = 0.8  # After a miss, a hope that refers no more calls must use this much less of the budget.
+_CAUTION = 0.8  # After a miss, a hope that refers no more calls must have this much less error.
 _MAX_ATTEMPTS = 6
 _WORTH_TRYING = 0.97  # The estimated share of the incumbent's time.
-_IN_RESERVE = 1.05  # Hopes this much slower than the best are kept, in case that one fails.
+_IN_RESERVE = 1.15  # Hopes this much slower than the best are kept, in case that one fails.
 _TELLING_SHARE = 0.09  # Below it, noise hides what a referral costs.
 
 
 class _Hope(NamedTuple):
-    trial: Trial  # Without the rule.
+    candidate: Candidate  # Without the rule.
+    alone: float  # The seconds that it takes so.
     rule: Referring
-    load: float  # Estimated.
+    error: float  # Estimated.
 
     def seconds(self, each_referral: float) -> float:
-        return self.trial.rank() + self.rule.share * each_referral
+        return self.alone + self.rule.share * each_referral
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,18 +66,21 @@ class CloseCalls:
         return [self.referee.lab.samples[sample] for sample in sorted(picks)]
 
     def _promising(self, trial: Trial) -> dict[Referring, float]:
-        """The rules under which its errors would have kept the budget, each with the share of it used."""
+        """The rules under which its errors would have kept the budget, each with the error that it leaves."""
         referee = self.referee
         parts = referee.parts.search, referee.parts.calibration
         known = referee.errors_on(trial, list(self.norms))
 
-        def load(rule: Referring, part: Sequence[int]) -> float:
+        def verdict(rule: Referring, part: Sequence[int]) -> Verdict:
             is_close = {sample: self.norms[sample] < rule.min_norm for sample in part}
             errors = [[np.where(is_close[s], 0, rows) for rows in known[s]] for s in part]
-            return referee.judge.verdict(errors).load
+            return referee.judge.verdict(errors)
 
-        loads = {rule: max(load(rule, part) for part in parts) for rule in self.rules() if known}
-        return {rule: each for rule, each in loads.items() if each <= 1}
+        return {
+            rule: verdict(rule, list(known)).error
+            for rule in self.rules()
+            if known and all(verdict(rule, part).load <= 1 for part in parts)
+        }
 
     def _hopes(self, ladder: Iterable[tuple[float, Candidate]], clock: Clock) -> list[_Hope]:
         referee, hopes, referral = self.referee, list[_Hope](), self.authority.rank()
@@ -84,28 +90,41 @@ class CloseCalls:
                 break
             [trial] = referee.race([candidate])
             if trial.rank() + _SHARES[0] * referral < worth_it:
-                hopes += (_Hope(trial, rule, load) for rule, load in self._promising(trial).items())
+                hopes += (_Hope(candidate, trial.rank(), *each) for each in self._promising(trial).items())
         return hopes
+
+    def _timed_together(self, hopes: list[_Hope]) -> list[_Hope]:
+        """The machine's load changes how much int8 gains, so times from different moments rank them badly."""
+        trials = [self.referee.trials[each] for each in dict.fromkeys(hope.candidate for hope in hopes)]
+        try:
+            *timings, exact = self.referee.timings([*trials, self.authority])
+        except EngineError:  # Each ran by itself, so they lack the memory to run together.
+            return hopes
+        seconds = {
+            trial.candidate: self.authority.rank() / timing.speedup_over(exact)
+            for trial, timing in zip(trials, timings, strict=True)
+        }
+        return [hope._replace(alone=seconds[hope.candidate]) for hope in hopes]
 
     def try_on(self, ladder: Iterable[tuple[float, Candidate]], clock: Clock) -> None:
         """`ladder` has candidates that may be faster than the budget allows, by their expected time."""
         _log.info("The error sits in a few close calls: trying plans that run those again exactly")
         referee, hopes = self.referee, self._hopes(ladder, clock)
         referee.feeds = self._timing_feeds()
+        hopes = self._timed_together(hopes) if hopes else []
         # Trials show what a referral really costs: close calls may be large, and they evict cached weights.
         each_referral = self.authority.rank()
         for _ in range(_MAX_ATTEMPTS):
             hope = min(hopes, key=lambda each: each.seconds(each_referral), default=None)
             if hope is None or hope.seconds(each_referral) > _WORTH_TRYING * referee.best.rank():
                 return
-            trial = referee.attempt(dataclasses.replace(hope.trial.candidate, referring=hope.rule))
+            trial = referee.attempt(dataclasses.replace(hope.candidate, referring=hope.rule))
             hopes.remove(hope)
             if trial.failure is None and hope.rule.share >= _TELLING_SHARE:
-                each_referral = max(
-                    self.authority.rank(), (trial.rank() - hope.trial.rank()) / hope.rule.share
-                )
+                each_referral = max(self.authority.rank(), (trial.rank() - hope.alone) / hope.rule.share)
             if trial.load > 1:
-                hopes = [h for h in hopes if h.rule.share > hope.rule.share or h.load < _CAUTION * hope.load]
+                enough = _CAUTION * hope.error
+                hopes = [each for each in hopes if each.rule.share > hope.rule.share or each.error < enough]
 
 
 def _share_left(referee: Referee, trial: Trial, output: int, norms: dict[int, float]) -> float:

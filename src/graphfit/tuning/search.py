@@ -201,6 +201,7 @@ class Search:
         referee.contest(self.on_other_threads(referee.best.candidate))
         for options in referee.best.candidate.untried_settings():
             referee.contest([referee.best.candidate.with_options(options)])
+        referee.contest(self.grounds.padded_mix(referee.best))
         if not self.request.options.single_stage:
             trials, shapes = list(referee.trials.values()), self.grounds.typical_shapes
             referee.contest(side_by_side(referee.best.candidate, trials, shapes, self._folder, self._toggles))

@@ -92,9 +92,9 @@ def measured_costs(
     cache = cache.within(base.builder.layout.digest, base.builder.recipes_digest, base.settings, alternatives)
     costs = cache.get("costs", Costs)
     if costs is None:
-        samples = _unlike_first(referee.parts.search)
+        samples = _unlike_first(referee.parts.search), _hardest(referee)
         meter = Meter(
-            base.builder, base.settings, referee.lab, referee.judge, referee.feeds, samples, whole_seconds
+            base.builder, base.settings, referee.lab, referee.judge, referee.feeds, *samples, whole_seconds
         )
         costs = meter.costs(alternatives, clock)
         _log.info("Timed the alternatives of %d pieces", len(base.builder.layout.pieces))

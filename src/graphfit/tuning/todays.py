@@ -12,7 +12,6 @@ from graphfit.plan.feeds import feed_fault
 from graphfit.plan.schema import Route, Stage
 from graphfit.report.summary import Baseline
 from graphfit.tuning.embedding import OUTPUT, add_pooling
-from graphfit.tuning.examiner import worst_verdict
 from graphfit.tuning.request import name_of
 from graphfit.tuning.search import Search
 
@@ -41,7 +40,7 @@ class Todays:
         with self._at_risk():
             samples = referee.parts.confirmation or referee.parts.search
             errors = dict(referee.crew.errors(lab, request.judge, self._route, samples))
-            verdict = worst_verdict(request.judge, errors, referee.protocol.groups, request.is_lossy)
+            verdict = request.judge.worst_verdict(errors, referee.protocol.groups, request.is_lossy)
             self._found.error, self._found.within_budget = verdict.error, verdict.load <= 1
 
     @contextlib.contextmanager
