@@ -155,6 +155,34 @@ def test_samples_that_leave_a_layer_no_rows_do_not_turn_int8_off(search_of):
     assert len(all_in_int8(search).placement.recipes) == 1
 
 
+def test_flips_in_other_candidates_leave_only_the_last_layer_to_int8(search_of):
+    search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
+    referee, whole = search.referee, all_in_int8(search)
+    layout, alternative = whole.builder.layout, whole.placement.pieces[0]
+    assert layout.heads == {2}
+    referee.journal["flips"] = Entry(errors={s: [np.array([1.0 if s < 6 else 0.06])] for s in range(64)})
+    pieces = [PieceOption(piece, alternative, Cost(1e-6)) for piece in range(len(layout.pieces))]
+    sites = [SiteOption(s, STATIC, layout.piece_of(s), alternative, Cost(-1e-7, 1e-5)) for s in range(3)]
+    Mixer(referee, whole, Costs(pieces, sites, [])).run(Clock(600))
+    lossy = [trial for trial in referee.trials.values() if trial.candidate.placement.recipes]
+    assert len(lossy) > 1
+    assert [each.candidate.placement.recipes for each in lossy if referee.verify(each)] == [((2, STATIC),)]
+
+
+def test_a_layer_that_a_decision_follows_is_no_head(search_of):
+    model = model_of(
+        """g (float[1,64] x) => (float[1,2] y, int64[1,1] best) {
+            h = Relu(x)  logits = MatMul(h, w)  y = Softmax(logits)
+            scores = MatMul(x, v)  best = ArgMax<axis = 1>(scores)
+        }""",
+        w=weights(64, 2),
+        v=weights(64, 3),
+    )
+    layout = search_of(model, targets="ort:cpu").baselines[0].candidate.builder.layout
+    assert len(layout.sites) == 2
+    assert [len(layout.sites[site].lead.bias) for site in layout.heads] == [2]
+
+
 def test_a_plan_that_passed_by_luck_is_withdrawn(search_of):
     search = search_of(perceptron(), samples=samples(64, 4, 64), max_error=0.1, targets="ort:cpu")
     referee = search.referee

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from graphfit.formats import dialect_of
+from graphfit.formats import dialect_of, kind_of
 from graphfit.formats.digest import digest
-from graphfit.graph import walk
+from graphfit.graph import kinds, walk
 from graphfit.graph.layers import Site, sites_of
 from graphfit.graph.origin import origin, set_origin
 from graphfit.graph.pieces import with_input_shapes
@@ -18,6 +18,7 @@ from graphfit.placement import annotate, cut
 from graphfit.placement.alternatives import Alternative, Placement
 from graphfit.targets.contract import Target
 
+_SMOOTH = kinds.RESHAPING | kinds.named("Add Concat LogSoftmax Mul Sigmoid Softmax Tanh Transpose")
 _TAG = re.compile(r"gf(\d+)_")
 
 
@@ -92,6 +93,16 @@ class Layout:
     @cached_property
     def _site_at(self) -> dict[int, int]:
         return {position: site for site, own in enumerate(self._site_nodes) for position in own}
+
+    @cached_property
+    def heads(self) -> set[int]:
+        """The sites that only smooth steps follow, so that their noise can tip no decision."""
+        last: set[ir.Node] = set()
+        for node in reversed(self.nodes):
+            readers = (reader for value in node.outputs for reader in value.consumers())
+            if all(reader in last and kind_of(reader) in _SMOOTH for reader in readers):
+                last.add(node)
+        return {site for site in range(len(self.sites)) if last.issuperset(self.nodes_of(site))}
 
     @cached_property
     def digest(self) -> str:

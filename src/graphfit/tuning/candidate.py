@@ -40,16 +40,22 @@ class Candidate:
     settings: Settings
     referring: Referring | None = None
 
+    def _pieces_with_lossy_floats(self) -> set[int]:
+        """A lossy form may match in any."""
+        has_lossy_form = any(form.lossy and form.name in self.settings.forms for form in FORMS)
+        pieces = enumerate(self.placement.pieces)
+        return {piece for piece, each in pieces if has_lossy_form or each.precision != "float32"}
+
     @functools.cached_property
     def lossy_pieces(self) -> frozenset[int]:
-        """Those that round more than float32 does. A lossy form may do so in any."""
-        has_lossy_form = any(form.lossy and form.name in self.settings.forms for form in FORMS)
+        """Those that round more than float32 does."""
         in_int8 = {self.builder.layout.piece_of(site) for site, _ in self.placement.recipes}
-        return frozenset(
-            piece
-            for piece, alternative in enumerate(self.placement.pieces)
-            if has_lossy_form or piece in in_int8 or alternative.precision != "float32"
-        )
+        return frozenset(in_int8 | self._pieces_with_lossy_floats())
+
+    @property
+    def rounds_only_heads(self) -> bool:
+        sites = {site for site, _ in self.placement.recipes}
+        return bool(sites) and sites <= self.builder.layout.heads and not self._pieces_with_lossy_floats()
 
     @property
     def can_clip(self) -> bool:

@@ -50,6 +50,8 @@ class Evidence:
 
     def load_of_spikes(self, candidate: Candidate) -> float:
         """From rare, large errors that it may just have missed."""
+        if candidate.rounds_only_heads:
+            return 0.0
         is_spared = functools.partial(self._is_close_call, candidate)
         loads = (
             spike_load(known[candidate.key], known.values(), limit, is_spared)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Container, Sequence
 
 import msgspec
 
@@ -52,6 +53,12 @@ def _only(costs: Costs, alternative: Alternative) -> Costs:
     return Costs(pieces, costs.sites, costs.links)
 
 
+def _heads_only(costs: Costs, heads: Container[int]) -> Costs:
+    pieces = [each for each in costs.pieces if each.alternative.precision == "float32"]
+    sites = [each for each in costs.sites if each.alternative.precision == "float32" and each.site in heads]
+    return Costs(pieces, sites, costs.links)
+
+
 def _without_idle_groups(placement: Placement) -> Placement:
     """The size of dynamic groups makes no difference where no layer is dynamic."""
     used = {recipe for _, recipe in placement.recipes}
@@ -79,6 +86,7 @@ class Mixer:
         in_float = _Family(Costs(costs.pieces, [], costs.links), allowance=self._allowance)
         self._one_stage = [self._family(costs, each) for each in alternatives]
         self._families = [*self._one_stage, in_float, _Family(costs)]
+        self._on_heads = _Family(_heads_only(costs, base.builder.layout.heads), allowance=self._allowance)
 
     def _seconds(self, solution: Solution) -> float:
         """On a tiny model, noise can let the layers' savings add up to more than the whole."""
@@ -139,9 +147,11 @@ class Mixer:
                 each.solved = math.nan, None
 
     def run(self, clock: Clock) -> None:
-        self._follow_the_solver(clock)
+        self._follow_the_solver(self._families, _MAX_TRIALS, clock)
         if clock.left > 0 and (timed := self._fastest_unchecked()):
             self._referee.attempt(timed.candidate)
+        if self._on_heads.costs.sites:  # Where all other noise can flip an answer, these may still take int8.
+            self._follow_the_solver([self._on_heads], len(self._tried) + 1, clock)
 
     def _fastest_unchecked(self) -> Trial | None:
         """Of those timed for their costs. One such time can be truer than the sum of all layers' times."""
@@ -158,10 +168,10 @@ class Mixer:
         )
         return min(unchecked, key=Trial.rank, default=None)
 
-    def _follow_the_solver(self, clock: Clock) -> None:
+    def _follow_the_solver(self, families: Sequence[_Family], most_trials: int, clock: Clock) -> None:
         referee = self._referee
-        while len(self._tried) < _MAX_TRIALS:
-            proposals = filter(None, map(self._proposal, self._families))
+        while len(self._tried) < most_trials:
+            proposals = filter(None, map(self._proposal, families))
             proposal = min(proposals, key=lambda each: each[0], default=None)
             to_beat = math.inf if referee.best.size > referee.max_bytes else referee.best.rank()
             if proposal is None or proposal[0] > _WORTH_TRYING * to_beat or clock.left < 0:
