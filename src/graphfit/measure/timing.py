@@ -47,6 +47,11 @@ class Timing:
         """Faster by more than the noise."""
         return _median_interval(self._ratios(rival))[0] > 1 and self.speedup_over(rival) > 1.01
 
+    def may_beat(self, rival: "Timing") -> bool:
+        """Whether the noise leaves open if it is no faster, or faster by a twentieth."""
+        low, high = _median_interval(self._ratios(rival))
+        return low <= 1 and high >= 1.05
+
 
 def wait_until_idle(patience: float = 0.3) -> None:
     """Wait for this process's thread pools to stop spinning, so that they do not slow the next engine."""

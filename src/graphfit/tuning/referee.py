@@ -63,6 +63,14 @@ class Referee(Examiner):
         seconds = effort * self.protocol.timing_seconds * len(routes)
         return self.lab.time(routes, feeds or self.feeds, seconds, self.protocol.callers)
 
+    def _timings_beside(self, trials: Sequence[Trial], pacer: Trial) -> list[Timing]:
+        """The pacer's comes last. A slow model gets few rounds, so a duel goes on while it hides a gain."""
+        timings = self.timings([*trials, pacer])
+        for _ in range(_MOST_RACES - 1):
+            if len(trials) == 1 and timings[0].may_beat(timings[1]):
+                timings = [*map(Timing.joined, timings, self.timings([*trials, pacer]))]
+        return timings
+
     def race(self, candidates: Sequence[Candidate], pacer: Trial | None = None) -> list[Trial]:
         """Time those that are new, together with `pacer`, or else the incumbent."""
         trials = [self.enter(candidate) for candidate in candidates]
@@ -73,7 +81,7 @@ class Referee(Examiner):
         if fresh:
             pacer = next((each for each in (pacer, self.incumbent) if each and each.rank() < math.inf), None)
             try:
-                timings = self.timings([*fresh, pacer] if pacer else fresh)
+                timings = self._timings_beside(fresh, pacer) if pacer else self.timings(fresh)
             except EngineError as error:
                 if len(fresh) > 1:
                     return [self.race([trial.candidate], pacer)[0] for trial in trials]

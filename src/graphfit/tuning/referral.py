@@ -5,7 +5,6 @@ logits or probabilities is then short. Running only them again exactly lets all 
 """
 
 import dataclasses
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -24,7 +23,6 @@ from graphfit.tuning.finishing import finished_exact
 from graphfit.tuning.referee import Referee
 from graphfit.tuning.traffic import evenly_spaced
 
-_log = logging.getLogger("graphfit")
 _TIMED_FEEDS = 32
 _SHARES = np.array([1, 2, 3, 4, 6, 8]) / _TIMED_FEEDS  # Of the calls.
 _HEAVY_TAIL = 1.5
@@ -108,7 +106,6 @@ class CloseCalls:
 
     def try_on(self, ladder: Iterable[tuple[float, Candidate]], clock: Clock) -> None:
         """`ladder` has candidates that may be faster than the budget allows, by their expected time."""
-        _log.info("The error sits in a few close calls: trying plans that run those again exactly")
         referee, hopes = self.referee, self._hopes(ladder, clock)
         referee.feeds = self._timing_feeds()
         hopes = self._timed_together(hopes) if hopes else []

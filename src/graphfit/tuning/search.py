@@ -182,9 +182,14 @@ class Search:
         self.mixer.run(clock.share(0.7))
         may_refer = request.is_lossy and not request.options.single_stage
         forms = self.grounds.forms(after_int8=True)
-        if may_refer and (close := close_calls(referee, ground, forms)):
+        if close := close_calls(referee, ground, forms) if may_refer else None:
+            _log.info("The error sits in a few close calls: trying plans that run those again exactly")
             close.try_on(self.mixer.ladder(), clock.share(0.5))
+        targets = referee.best.candidate.targets
         finish(referee, forms, ground, costs, clock)
+        if close and (best := referee.best.candidate).referring and best.targets != targets:
+            # Another engine rounds otherwise, and may need fewer calls run again.
+            close.try_on([(0, dataclasses.replace(best, referring=None))], clock)
 
     def on_other_threads(self, candidate: Candidate) -> list[Candidate]:
         """Small calls can be faster on fewer threads."""
