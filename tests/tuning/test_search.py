@@ -169,6 +169,19 @@ def test_flips_in_other_candidates_leave_only_the_last_layer_to_int8(search_of):
     assert [each.candidate.placement.recipes for each in lossy if referee.verify(each)] == [((2, STATIC),)]
 
 
+@pytest.mark.parametrize(("sharpness", "is_spared"), [(1, True), (1000, False)])
+def test_flips_count_against_a_last_layer_whose_softmax_is_sharp(search_of, sharpness, is_spared):
+    model = model_of(
+        "g (float[1,64] x) => (float[1,2] y) { logits = MatMul(x, w)  y = Softmax(logits) }",
+        w=sharpness * weights(64, 2),
+    )
+    search = search_of(model, samples=samples(64, 1, 64), max_error=0.05, targets="ort:cpu")
+    referee, candidate = search.referee, all_in_int8(search)
+    referee.entry(candidate).errors = {s: [np.array([0.01])] for s in range(64)}
+    referee.journal["flips"] = Entry(errors={s: [np.array([1.0 if s < 3 else 0.02])] for s in range(64)})
+    assert (referee.evidence().load_of_spikes(candidate) <= 1) == is_spared
+
+
 def test_a_layer_that_a_decision_follows_is_no_head(search_of):
     model = model_of(
         """g (float[1,64] x) => (float[1,2] y, int64[1,1] best) {

@@ -25,13 +25,18 @@ def _noise(errors: Mapping[int, float]) -> float:
     return float(np.median([*errors.values()]))
 
 
+def fatal_error(limit: float) -> float:
+    """One sample's error that breaks `limit` all by itself."""
+    return limit * math.sqrt(FRESH_SAMPLES)
+
+
 def spike_load(
     own: Mapping[int, float],
     others: Iterable[Mapping[int, float]],
     limit: float,
     is_spared: Callable[[int], bool] = lambda sample: False,
 ) -> float:
-    """The chance of an error that breaks `limit` all by itself, over the chance that is allowed.
+    """The chance of a fatal error, over the chance that is allowed.
 
     Errors are by sample. The candidate may run some exactly, and spikes on those do not count.
     """
@@ -46,7 +51,7 @@ def spike_load(
     gains = [row[np.isfinite(row)] for row in (errors / noise).T]
     usual = noise * [max(1, np.quantile(each, _USUAL)) if len(each) >= _LEAST_RUNS else 1 for each in gains]
     # Only where a fatal error would be out of the ordinary does a run tell of flips, one way or the other.
-    fatal = limit * math.sqrt(FRESH_SAMPLES)
+    fatal = fatal_error(limit)
     excess = min(np.quantile((errors / usual)[is_run], 0.9), _MAX_EXCESS)
     is_telling = is_run & (_SPIKE * excess * usual < fatal)
     spiked = np.nonzero(is_telling & (errors > fatal))[1]

@@ -18,7 +18,7 @@ from graphfit.placement import annotate, cut
 from graphfit.placement.alternatives import Alternative, Placement
 from graphfit.targets.contract import Target
 
-_SMOOTH = kinds.RESHAPING | kinds.named("Add Concat LogSoftmax Mul Sigmoid Softmax Tanh Transpose")
+_SMOOTH = kinds.RESHAPING | kinds.named("Add Concat LogSoftmax Sigmoid Softmax Tanh Transpose")
 _TAG = re.compile(r"gf(\d+)_")
 
 
@@ -96,7 +96,7 @@ class Layout:
 
     @cached_property
     def heads(self) -> set[int]:
-        """The sites that only smooth steps follow, so that their noise can tip no decision."""
+        """The sites that only smooth steps follow, none of which magnifies their noise."""
         last: set[ir.Node] = set()
         for node in reversed(self.nodes):
             readers = (reader for value in node.outputs for reader in value.consumers())

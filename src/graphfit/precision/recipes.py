@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -41,6 +42,11 @@ class SiteRecipes(msgspec.Struct):
     squared_error: dict[int, float]  # By recipe: an estimate of what it adds at the outputs.
     bfloat16: list[tuple[np.ndarray, np.ndarray]]  # Weights and bias, if a target computes in that.
     centre: np.ndarray | None = None  # Those are for an input that has had this taken off.
+
+    def noise(self, site: Site) -> float:
+        """The spread that the static grid's rounding gives each result. The dynamic recipe's is less."""
+        results = sum(len(layer.bias) for layer in site.layers)
+        return math.sqrt(site.channel_gain @ np.square(self.static[0].grid.step) / 12 / results)
 
     def layers(self, site: Site, recipe: int) -> list[QuantizedLayer]:
         forms = self.static if recipe == STATIC else self.dynamic

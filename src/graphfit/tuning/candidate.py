@@ -53,9 +53,13 @@ class Candidate:
         return frozenset(in_int8 | self._pieces_with_lossy_floats())
 
     @property
-    def rounds_only_heads(self) -> bool:
-        sites = {site for site, _ in self.placement.recipes}
-        return bool(sites) and sites <= self.builder.layout.heads and not self._pieces_with_lossy_floats()
+    def head_noise(self) -> float:
+        """What int8 adds to each result of a last layer, at most. Infinite if anything else is rounded."""
+        layout, sites = self.builder.layout, {site for site, _ in self.placement.recipes}
+        if not sites <= layout.heads or self._pieces_with_lossy_floats():
+            return math.inf
+        made = ((layout.sites[site], self.builder.recipes[site]) for site in sites)
+        return max((each.noise(site) for site, each in made if each), default=math.inf)
 
     @property
     def can_clip(self) -> bool:

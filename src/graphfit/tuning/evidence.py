@@ -11,7 +11,7 @@ from graphfit.measure.budget import Judge
 from graphfit.measure.error import top1, typical
 from graphfit.measure.lab import Lab
 from graphfit.measure.siblings import with_siblings
-from graphfit.measure.spikes import spike_load
+from graphfit.measure.spikes import fatal_error, spike_load
 from graphfit.plan.executor import shortest_row
 from graphfit.tuning.candidate import Candidate
 from graphfit.tuning.journal import Entry
@@ -50,12 +50,11 @@ class Evidence:
 
     def load_of_spikes(self, candidate: Candidate) -> float:
         """From rare, large errors that it may just have missed."""
-        if candidate.rounds_only_heads:
-            return 0.0
         is_spared = functools.partial(self._is_close_call, candidate)
         loads = (
             spike_load(known[candidate.key], known.values(), limit, is_spared)
             for known, limit in zip(self._errors, self.judge.limits, strict=False)
+            if 2 * candidate.head_noise > fatal_error(limit)  # Else it is too little to flip even a Softmax.
         )
         return max(loads, default=0.0)
 
